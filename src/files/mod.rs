@@ -1,0 +1,1 @@
+//! Crash-safe changes to files and folders.

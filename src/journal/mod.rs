@@ -1,0 +1,1 @@
+//! The RON file store.

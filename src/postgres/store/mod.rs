@@ -1,0 +1,1 @@
+//! Runs and jobs shared through PostgreSQL.

@@ -1,0 +1,56 @@
+//! Users' values as one line of RON, proven to read back.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::catch;
+
+/// Why a value could not be turned into RON, or back.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum DataError {
+    /// The value's `Serialize` failed, or it is nested too deeply.
+    #[error("the data cannot be written as RON: {0}")]
+    Write(String),
+    /// The value can be written, but reading it back after a crash would fail.
+    #[error(
+        "the data can be written as RON but not read back, so it was not stored \
+         (look for flattened or untagged fields, or deep nesting): {0}"
+    )]
+    ReadBack(String),
+    /// Stored text does not fit the type that was asked for.
+    #[error("the stored data does not fit its type: {0}")]
+    Read(String),
+}
+
+/// Runs RON over a user's `Serialize` or `Deserialize`, which may panic as well as fail.
+fn guarded<T, E: ToString>(call: impl FnOnce() -> Result<T, E>) -> Result<T, String> {
+    catch(call)
+        .map_err(|panic| panic.to_string())?
+        .map_err(|error| error.to_string())
+}
+
+/// The value as RON, with no proof that it reads back.
+pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataError> {
+    let mut text = String::with_capacity(256);
+    guarded(|| ron::ser::to_writer(&mut text, value)).map_err(DataError::Write)?;
+    Ok(text)
+}
+
+/// Proves that `text` reads back as a `T`.
+pub(crate) fn prove<T: DeserializeOwned>(text: &str) -> Result<(), DataError> {
+    guarded(|| ron::from_str::<T>(text).map(drop)).map_err(DataError::ReadBack)
+}
+
+/// The value as RON that is known to read back.
+pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Arc<str>, DataError> {
+    let text = write(value)?;
+    prove::<T>(&text)?;
+    Ok(text.into())
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(text: &str) -> Result<T, DataError> {
+    guarded(|| ron::from_str(text)).map_err(DataError::Read)
+}
