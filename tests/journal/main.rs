@@ -1,0 +1,6 @@
+//! The journal, and the contract that it shares with every store.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod contract;
