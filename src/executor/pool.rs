@@ -1,11 +1,14 @@
 //! Worker threads that start on demand and end when idle.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Executor, Lobby, Task};
-use crate::sync::{Condvar, Mutex, thread};
+use crate::sync::{Condvar, Mutex, process_wide, thread};
+
+/// How long an idle worker stays. A model execution ends only when all its threads have.
+const LINGER: Duration = Duration::from_secs(if cfg!(holdfast_shuttle) { 0 } else { 10 });
 
 /// Up to a fixed number of worker threads, started on demand and ended when idle.
 #[derive(Clone)]
@@ -33,7 +36,7 @@ struct State {
 impl Pool {
     /// A pool of at most `workers` threads (at least one), all with this name.
     pub fn new(name: &str, workers: usize) -> Self {
-        Self::lingering(name, workers.max(1), Duration::from_secs(10))
+        Self::lingering(name, workers.max(1), LINGER)
     }
 
     fn lingering(name: &str, most: usize, linger: Duration) -> Self {
@@ -120,6 +123,5 @@ impl Executor for PinnedThread {
 
 /// The pool for whatever has no thread of its own: callback runs, and their store calls.
 pub(crate) fn background() -> &'static Pool {
-    static POOL: LazyLock<Pool> = LazyLock::new(|| Pool::new("holdfast", 256));
-    &POOL
+    process_wide!(Pool = Pool::new("holdfast", 256))
 }

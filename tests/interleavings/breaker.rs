@@ -1,0 +1,1 @@
+//! The timeout hand-off and the half-open trial.

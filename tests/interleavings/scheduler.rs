@@ -1,0 +1,1 @@
+//! Cancelling, waiting and shutting down.
