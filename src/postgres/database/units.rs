@@ -1,0 +1,179 @@
+//! Units of work and their markers on PostgreSQL.
+
+use std::error::Error;
+
+use postgres::error::{Severity, SqlState};
+use postgres::types::{ToSql, Type};
+
+use super::{Postgres, PostgresConnection};
+use crate::sync::atomic::Ordering;
+use crate::unit_of_work::DatabaseErrorKind as Kind;
+use crate::unit_of_work::{Access, Database, DatabaseError, Isolation, Markers};
+
+/// A bare `COMMIT` succeeds after a failed statement, and outside a transaction. `SAVEPOINT` fails
+/// in both cases and stops the rest of the request, at no further round trip.
+const COMMIT: &str = "SAVEPOINT holdfast; COMMIT";
+
+/// The lock makes processes that start together take turns. Its number spells "holdmark".
+const CREATE_MARKERS: &str = "
+    SELECT pg_advisory_xact_lock(7525352680947020395);
+    CREATE TABLE IF NOT EXISTS holdfast_markers (key text PRIMARY KEY, value text NOT NULL)";
+
+impl Database for Postgres {
+    type Connection = PostgresConnection;
+
+    fn begin(&self, access: Access) -> Result<PostgresConnection, DatabaseError> {
+        let level = match access.isolation {
+            Isolation::Chaos | Isolation::ReadUncommitted | Isolation::ReadCommitted => {
+                "READ COMMITTED"
+            }
+            Isolation::RepeatableRead | Isolation::Snapshot => "REPEATABLE READ",
+            Isolation::Serializable => "SERIALIZABLE",
+        };
+        let mode = if access.read_only { " READ ONLY" } else { "" };
+        let begin = ["BEGIN ISOLATION LEVEL ", level, mode].concat();
+        // `BEGIN` doubles as the test of an idle connection. After a restart all of them are dead.
+        let mut spare = self.0.limits.connections;
+        loop {
+            let mut connection = self.connection()?;
+            let Err(error) = connection.batch_execute(&begin) else {
+                return Ok(connection);
+            };
+            connection.discard();
+            if spare == 0 {
+                return Err(failure("cannot begin a unit", error));
+            }
+            spare -= 1;
+        }
+    }
+
+    fn commit(&self, mut connection: PostgresConnection) -> Result<(), DatabaseError> {
+        if connection.is_closed() {
+            let message = "nothing was committed: the connection was lost before the commit";
+            return Err(DatabaseError::new(Kind::Unavailable, message));
+        }
+        let Err(error) = connection.batch_execute(COMMIT) else {
+            return Ok(());
+        };
+        let in_doubt = [
+            SqlState::TRANSACTION_RESOLUTION_UNKNOWN,
+            SqlState::T_R_STATEMENT_COMPLETION_UNKNOWN,
+        ];
+        if ends_session(&error) || error.code().is_some_and(|state| in_doubt.contains(state)) {
+            connection.discard();
+            let doing = "the commit may or may not have happened, as its answer was lost";
+            return Err(DatabaseError::caused(Kind::OutcomeUnknown, doing, error));
+        }
+        let _ = self.rollback(connection);
+        Err(failure("cannot commit", error))
+    }
+
+    fn rollback(&self, mut connection: PostgresConnection) -> Result<(), DatabaseError> {
+        connection.batch_execute("ROLLBACK").map_err(|error| {
+            connection.discard();
+            failure("cannot roll back, so the connection was closed", error)
+        })
+    }
+
+    fn execute(&self, connection: &mut PostgresConnection, sql: &str) -> Result<(), DatabaseError> {
+        connection
+            .batch_execute(sql)
+            .map_err(|error| failure("cannot go on with the unit", error))
+    }
+
+    fn is_conflict(&self, error: &(dyn Error + 'static)) -> bool {
+        error.downcast_ref().is_some_and(is_conflict)
+    }
+}
+
+impl Markers for Postgres {
+    fn prepare_markers(&self) -> Result<(), DatabaseError> {
+        if self.0.has_markers.load(Ordering::Relaxed) {
+            return Ok(());
+        }
+        let mut connection = self.begin(Access::default())?;
+        // Looking first lets a role that may not create tables use one that was made for it.
+        let found = connection.query_typed(
+            "SELECT WHERE to_regclass('holdfast_markers') IS NOT NULL",
+            &[],
+        );
+        let made = found.and_then(|found| match found.is_empty() {
+            true => connection.batch_execute(CREATE_MARKERS),
+            false => Ok(()),
+        });
+        if let Err(error) = made {
+            let _ = self.rollback(connection);
+            return Err(failure("cannot create the table holdfast_markers", error));
+        }
+        self.commit(connection)?;
+        self.0.has_markers.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    fn mark(
+        &self,
+        connection: &mut PostgresConnection,
+        key: &str,
+        text: &str,
+    ) -> Result<Option<String>, DatabaseError> {
+        let failed = |error| failure("cannot write to holdfast_markers", error);
+        let add = "INSERT INTO holdfast_markers VALUES ($1, $2) ON CONFLICT DO NOTHING";
+        if connection
+            .execute_typed(add, &[as_text(&key), as_text(&text)])
+            .map_err(failed)?
+            == 1
+        {
+            return Ok(None);
+        }
+        let read = "SELECT value FROM holdfast_markers WHERE key = $1";
+        let row = connection.query_typed_one(read, &[as_text(&key)]);
+        row.and_then(|row| row.try_get(0)).map(Some).map_err(failed)
+    }
+
+    fn unmark(&self, connection: &mut PostgresConnection, key: &str) -> Result<(), DatabaseError> {
+        let removed = connection.execute_typed(
+            "DELETE FROM holdfast_markers WHERE key = $1",
+            &[as_text(&key)],
+        );
+        removed
+            .map(drop)
+            .map_err(|error| failure("cannot delete from holdfast_markers", error))
+    }
+}
+
+fn as_text<'a>(value: &'a &str) -> (&'a (dyn ToSql + Sync), Type) {
+    (value, Type::TEXT)
+}
+
+fn is_conflict(error: &postgres::Error) -> bool {
+    let conflicts = [
+        SqlState::T_R_SERIALIZATION_FAILURE,
+        SqlState::T_R_DEADLOCK_DETECTED,
+    ];
+    error.code().is_some_and(|state| conflicts.contains(state))
+}
+
+/// Whether the server did anything other than refuse the request and carry on.
+fn ends_session(error: &postgres::Error) -> bool {
+    error
+        .as_db_error()
+        .is_none_or(|error| error.parsed_severity() != Some(Severity::Error))
+}
+
+fn failure(doing: &str, error: postgres::Error) -> DatabaseError {
+    let (kind, why) = match error.code() {
+        Some(&SqlState::IN_FAILED_SQL_TRANSACTION) => (
+            Kind::RolledBack,
+            ", because an earlier statement failed and its error was ignored",
+        ),
+        Some(&SqlState::NO_ACTIVE_SQL_TRANSACTION) => (
+            Kind::OutcomeUnknown,
+            ", because a COMMIT or ROLLBACK sent through the driver has already ended the unit",
+        ),
+        Some(&SqlState::LOCK_NOT_AVAILABLE) => (Kind::Unavailable, ""),
+        _ if is_conflict(&error) => (Kind::Conflict, ""),
+        _ if ends_session(&error) => (Kind::Unavailable, ""),
+        _ => (Kind::Other, ""),
+    };
+    DatabaseError::caused(kind, format_args!("{doing}{why}"), error)
+}
