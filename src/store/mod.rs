@@ -93,6 +93,12 @@ pub trait Store: Send + Sync + 'static {
         let _ = name;
         Ok(None)
     }
+
+    /// Names the database whose single write lock this store needs, if there is one. A saga that
+    /// would hold that lock throughout refuses the store, instead of hanging.
+    fn location(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// Lets a program choose its store at run time, as an `Arc<dyn Store>`.
@@ -139,5 +145,9 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn queue(&self, name: &str) -> Result<Option<Arc<dyn queue::Queue>>, StoreError> {
         (**self).queue(name)
+    }
+
+    fn location(&self) -> Option<&str> {
+        (**self).location()
     }
 }
