@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Execution, Job};
+use super::{Execution, Job, Priority};
 use crate::StopToken;
 
 /// What a scheduler has room for.
@@ -64,6 +64,8 @@ pub enum Settle {
     Again {
         /// Its due time; but 0 if the stored job is [`cancelled`](Job::cancelled).
         due: u64,
+        /// Its priority.
+        priority: Priority,
         /// See [`Job::dormant`].
         dormant: bool,
         /// Its notes.
