@@ -1,71 +1,176 @@
 //! Open files, and locks on them.
 
+use std::fmt::Debug;
 use std::fs::TryLockError;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
-use super::{Access, platform};
+use super::{Access, Metadata, platform};
+
+/// The ways to open a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Open {
+    Read,
+    ReadPlain,
+    ReadWrite,
+    New(Access),
+    ExistingOrNew,
+}
+
+/// An open file of the operating system, or of the simulated disk.
+pub(super) trait Handle: Debug + Send + Sync {
+    fn metadata(&self) -> io::Result<Metadata>;
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn set_len(&self, len: u64) -> io::Result<()>;
+    fn set_mode(&self, mode: u32) -> io::Result<()>;
+    fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()>;
+    #[track_caller]
+    fn sync(&self, with_metadata: bool) -> io::Result<()>;
+    fn try_lock(&self) -> io::Result<bool>;
+    fn unlock(&self);
+}
+
+fn open(path: &Path, how: Open) -> io::Result<Box<dyn Handle>> {
+    simulated!(path, |disk| disk.open(path, how));
+    let mut options = platform::options(match how {
+        Open::New(access) => access,
+        _ => Access::Owner,
+    });
+    options.read(true);
+    Ok(Box::new(match how {
+        Open::Read => options.open(path),
+        Open::ReadPlain => platform::open_plain(path),
+        Open::ReadWrite => options.write(true).open(path),
+        Open::New(_) => options.write(true).create_new(true).open(path),
+        Open::ExistingOrNew => options.write(true).create(true).open(path),
+    }?))
+}
+
+impl Handle for std::fs::File {
+    fn metadata(&self) -> io::Result<Metadata> {
+        Ok(platform::describe(&self.metadata()?))
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        platform::read_at(self, buffer, offset)
+    }
+
+    fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        platform::write_all_at(self, bytes, offset)
+    }
+
+    fn set_len(&self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
+    fn set_mode(&self, mode: u32) -> io::Result<()> {
+        platform::set_mode(self, mode)
+    }
+
+    fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()> {
+        platform::set_owner(self, user, group)
+    }
+
+    fn sync(&self, with_metadata: bool) -> io::Result<()> {
+        platform::sync(
+            self,
+            if with_metadata {
+                Self::sync_all
+            } else {
+                Self::sync_data
+            },
+        )
+    }
+
+    fn try_lock(&self) -> io::Result<bool> {
+        match self.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn unlock(&self) {
+        // If this fails, closing the file still releases the lock.
+        let _ = self.unlock();
+    }
+}
 
 /// An open file. `Read` and `Write` stream from its start; the `_at` calls do not move that place.
 #[derive(Debug)]
 pub(crate) struct File {
-    handle: std::fs::File,
+    handle: Box<dyn Handle>,
     place: u64,
 }
 
 impl File {
     /// Opens for reading, following symlinks.
     pub fn open(path: &Path) -> io::Result<Self> {
-        Self::with(path, platform::options(Access::Owner).read(true))
+        Self::with(path, Open::Read)
+    }
+
+    /// Opens for reading what should be a plain file. On Unix, a symlink that took its place is
+    /// not followed, and a pipe does not block.
+    pub fn open_plain(path: &Path) -> io::Result<Self> {
+        Self::with(path, Open::ReadPlain)
     }
 
     /// Opens an existing file for reading and writing, following symlinks.
     pub fn open_rw(path: &Path) -> io::Result<Self> {
-        Self::with(
-            path,
-            platform::options(Access::Owner).read(true).write(true),
-        )
+        Self::with(path, Open::ReadWrite)
     }
 
     /// Creates a file for reading and writing. Fails if anything has that name.
     pub fn create_new(path: &Path, access: Access) -> io::Result<Self> {
-        let mut options = platform::options(access);
-        Self::with(path, options.read(true).write(true).create_new(true))
+        Self::with(path, Open::New(access))
     }
 
-    fn with(path: &Path, options: &std::fs::OpenOptions) -> io::Result<Self> {
-        let handle = options.open(path)?;
-        Ok(Self { handle, place: 0 })
+    fn with(path: &Path, how: Open) -> io::Result<Self> {
+        open(path, how).map(|handle| Self { handle, place: 0 })
+    }
+
+    pub fn metadata(&self) -> io::Result<Metadata> {
+        self.handle.metadata()
     }
 
     pub fn len(&self) -> io::Result<u64> {
-        Ok(self.handle.metadata()?.len())
+        Ok(self.metadata()?.len)
     }
 
     pub fn set_len(&self, len: u64) -> io::Result<()> {
         self.handle.set_len(len)
     }
 
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        self.handle.set_mode(mode)
+    }
+
+    /// Sets the group, and the user if one is given. Does nothing on Windows.
+    pub fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()> {
+        self.handle.set_owner(user, group)
+    }
+
     /// Reads up to `buffer.len()` bytes; 0 means the end of the file.
     pub fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        platform::read_at(&self.handle, buffer, offset)
+        self.handle.read_at(buffer, offset)
     }
 
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
-        platform::write_all_at(&self.handle, bytes, offset)
+        self.handle.write_all_at(bytes, offset)
     }
 
     /// Makes the content and the length durable, but not the file's name in its folder.
     #[track_caller]
     pub fn sync_data(&self) -> io::Result<()> {
-        platform::sync(&self.handle, std::fs::File::sync_data)
+        self.handle.sync(false)
     }
 
     /// As `sync_data`, and the permissions too.
     #[track_caller]
     pub fn sync_all(&self) -> io::Result<()> {
-        platform::sync(&self.handle, std::fs::File::sync_all)
+        self.handle.sync(true)
     }
 }
 
@@ -91,18 +196,13 @@ impl Write for File {
 
 /// An exclusive lock on a file, held until it is dropped or the process ends.
 #[derive(Debug)]
-pub(crate) struct Lock(std::fs::File);
+pub(crate) struct Lock(Box<dyn Handle>);
 
 impl Lock {
     /// Locks the file, which is created if need be. `None`: someone holds it, here or elsewhere.
     pub fn try_acquire(path: &Path) -> io::Result<Option<Self>> {
-        let mut options = platform::options(Access::Owner);
-        let file = options.write(true).create(true).open(path)?;
-        match file.try_lock() {
-            Ok(()) => Ok(Some(Self(file))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        let handle = open(path, Open::ExistingOrNew)?;
+        Ok(handle.try_lock()?.then(|| Self(handle)))
     }
 }
 
@@ -110,6 +210,6 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing is not enough: a child that another thread is spawning shares the open file,
         // and so its lock, until it has started its program.
-        let _ = self.0.unlock();
+        self.0.unlock();
     }
 }

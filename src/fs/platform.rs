@@ -4,21 +4,19 @@ use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use super::{Access, Kind, Metadata};
+use super::{Access, Kind, Link, Metadata};
 
-pub(super) use os::*;
+pub(crate) use os::*;
 
-pub(super) fn describe(found: &std::fs::Metadata) -> Metadata {
-    let kind = match found.file_type() {
-        kind if kind.is_symlink() => Kind::Symlink,
-        kind if kind.is_dir() => Kind::Folder,
-        kind if kind.is_file() => Kind::File,
+/// Whether a file that a program has open, or is running, can be replaced by one rename.
+pub(crate) const REPLACES_OPEN_FILES: bool = cfg!(unix);
+
+pub(super) fn kind(kind: std::fs::FileType) -> Kind {
+    match kind {
+        _ if kind.is_symlink() => Kind::Symlink,
+        _ if kind.is_dir() => Kind::Folder,
+        _ if kind.is_file() => Kind::File,
         _ => Kind::Special,
-    };
-    Metadata {
-        kind,
-        len: found.len(),
-        mode: mode(found),
     }
 }
 
@@ -32,8 +30,9 @@ pub(super) fn is_foreign_folder(error: &io::Error) -> bool {
 
 #[cfg(unix)]
 mod os {
-    use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+    use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 
+    use rustix::fs::OFlags;
     use rustix::io::Errno;
 
     use super::*;
@@ -54,8 +53,64 @@ mod os {
         builder
     }
 
-    pub fn mode(found: &std::fs::Metadata) -> u32 {
-        found.mode() & 0o7777
+    /// Opens for reading, without following a symlink or waiting for a pipe's other end.
+    pub fn open_plain(path: &Path) -> io::Result<File> {
+        open_with(path, OFlags::NOFOLLOW | OFlags::NONBLOCK)
+    }
+
+    fn open_with(path: &Path, flags: OFlags) -> io::Result<File> {
+        let flags = flags.bits().cast_signed();
+        OpenOptions::new().read(true).custom_flags(flags).open(path)
+    }
+
+    pub fn describe(found: &std::fs::Metadata) -> Metadata {
+        let nanos = |seconds: i64, nanos: i64| {
+            let nanos = seconds.wrapping_mul(1_000_000_000).wrapping_add(nanos);
+            nanos.cast_unsigned()
+        };
+        Metadata {
+            kind: kind(found.file_type()),
+            len: found.len(),
+            mode: found.mode() & 0o7777,
+            modified: nanos(found.mtime(), found.mtime_nsec()),
+            version: nanos(found.ctime(), found.ctime_nsec()) ^ found.ino().reverse_bits(),
+            device: found.dev(),
+            owner: (found.uid(), found.gid()),
+        }
+    }
+
+    /// The permissions that an entry has after it was given `mode`.
+    pub fn nearest_mode(_: Kind, mode: u32) -> u32 {
+        mode
+    }
+
+    pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+        file.set_permissions(std::fs::Permissions::from_mode(mode))
+    }
+
+    pub fn set_owner(file: &File, user: Option<u32>, group: u32) -> io::Result<()> {
+        std::os::unix::fs::fchown(file, user, Some(group))
+    }
+
+    pub fn read_link(path: &Path) -> io::Result<Link> {
+        let (target, to_folder) = (std::fs::read_link(path)?, false);
+        Ok(Link { target, to_folder })
+    }
+
+    pub fn symlink(link: &Link, path: &Path) -> io::Result<()> {
+        std::os::unix::fs::symlink(&link.target, path)
+    }
+
+    /// Whether the error can mean that another program is using the entry.
+    pub fn is_in_use(error: &io::Error) -> bool {
+        matches!(
+            error.kind(),
+            ErrorKind::ResourceBusy | ErrorKind::ExecutableFileBusy
+        )
+    }
+
+    pub fn remove_dir(path: &Path) -> io::Result<()> {
+        std::fs::remove_dir(path)
     }
 
     pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -77,8 +132,14 @@ mod os {
         })
     }
 
-    pub fn sync_dir(folder: &Path) -> io::Result<()> {
-        sync(&File::open(folder)?, File::sync_all).or_else(|error| {
+    pub fn sync_dir(folder: &Path, mode: Option<u32>) -> io::Result<()> {
+        let folder = open_with(folder, OFlags::DIRECTORY)?;
+        if let Some(mode) = mode
+            && describe(&folder.metadata()?).mode != mode
+        {
+            set_mode(&folder, mode)?;
+        }
+        sync(&folder, File::sync_all).or_else(|error| {
             match Errno::from_io_error(&error) {
                 // The file system has no way to sync a folder.
                 Some(Errno::INVAL) => Ok(()),
@@ -98,7 +159,7 @@ mod os {
 
 #[cfg(windows)]
 mod os {
-    use std::os::windows::fs::{FileExt, FileTypeExt};
+    use std::os::windows::fs::{FileExt, FileTypeExt, MetadataExt};
     use std::time::Duration;
 
     use super::*;
@@ -111,13 +172,65 @@ mod os {
         DirBuilder::new()
     }
 
-    pub fn mode(found: &std::fs::Metadata) -> u32 {
-        match (found.is_dir(), found.permissions().readonly()) {
-            // On a folder the flag does not mean read-only.
-            (true, _) => 0o755,
-            (false, true) => 0o444,
-            (false, false) => 0o644,
+    pub fn open_plain(path: &Path) -> io::Result<File> {
+        File::open(path)
+    }
+
+    pub fn describe(found: &std::fs::Metadata) -> Metadata {
+        const TICKS_BEFORE_1970: u64 = 116_444_736_000_000_000;
+        let kind = kind(found.file_type());
+        let mode = if found.permissions().readonly() {
+            0o444
+        } else {
+            0o644
+        };
+        Metadata {
+            kind,
+            len: found.len(),
+            mode: nearest_mode(kind, mode),
+            modified: found
+                .last_write_time()
+                .wrapping_sub(TICKS_BEFORE_1970)
+                .wrapping_mul(100),
+            version: 0,
+            device: 0,
+            owner: (0, 0),
         }
+    }
+
+    /// The permissions that an entry has after it was given `mode`.
+    pub fn nearest_mode(kind: Kind, mode: u32) -> u32 {
+        match kind {
+            // On a folder the flag does not mean read-only.
+            Kind::Folder => 0o755,
+            _ if mode & 0o200 == 0 => 0o444,
+            _ => 0o644,
+        }
+    }
+
+    pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+        let mut permissions = file.metadata()?.permissions();
+        permissions.set_readonly(mode & 0o200 == 0);
+        file.set_permissions(permissions)
+    }
+
+    pub fn set_owner(_: &File, _: Option<u32>, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn read_link(path: &Path) -> io::Result<Link> {
+        let target = std::fs::read_link(path)?;
+        let to_folder = std::fs::symlink_metadata(path)?
+            .file_type()
+            .is_symlink_dir();
+        Ok(Link { target, to_folder })
+    }
+
+    pub fn symlink(link: &Link, path: &Path) -> io::Result<()> {
+        if link.to_folder {
+            return std::os::windows::fs::symlink_dir(&link.target, path);
+        }
+        std::os::windows::fs::symlink_file(&link.target, path)
     }
 
     pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
@@ -141,7 +254,7 @@ mod os {
     }
 
     /// Windows documents no way to sync a folder. NTFS logs changes to folders in order.
-    pub fn sync_dir(_: &Path) -> io::Result<()> {
+    pub fn sync_dir(_: &Path, _: Option<u32>) -> io::Result<()> {
         Ok(())
     }
 
@@ -173,8 +286,30 @@ mod os {
             .file_type()
             .is_symlink_dir()
         {
-            return std::fs::remove_dir(path);
+            return remove_dir(path);
         }
-        std::fs::remove_file(path)
+        even_if_read_only(path, |path| std::fs::remove_file(path))
+    }
+
+    pub fn remove_dir(path: &Path) -> io::Result<()> {
+        even_if_read_only(path, |path| std::fs::remove_dir(path))
+    }
+
+    /// Only some versions of Windows, on some file systems, delete a read-only entry.
+    #[allow(
+        clippy::permissions_set_readonly_false,
+        reason = "the lint is about Unix"
+    )]
+    fn even_if_read_only(path: &Path, remove: fn(&Path) -> io::Result<()>) -> io::Result<()> {
+        remove(path).or_else(|error| {
+            let found = std::fs::symlink_metadata(path)?;
+            let mut permissions = found.permissions();
+            if found.is_symlink() || !permissions.readonly() {
+                return Err(error);
+            }
+            permissions.set_readonly(false);
+            std::fs::set_permissions(path, permissions)?;
+            remove(path)
+        })
     }
 }
