@@ -1,0 +1,253 @@
+//! The journal's side of the disk: opening, finding room, compacting, closing. One thread at a time.
+
+use std::io::{self, Read};
+use std::path::PathBuf;
+
+use super::error::{JournalError, Result, cannot};
+use super::folder::Folder;
+use super::line::{Lines, MARK_BYTES};
+use super::policy::Policy;
+use super::reader::{self, Onward, Replay, Tail};
+use super::records::Records;
+use super::segment::{Segment, create_afresh};
+use crate::fs;
+use crate::store::{Key, Record};
+
+/// The unfinished last write that a crash left. No caller had been told that it succeeded, unless
+/// the disk damaged it afterwards.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TornTail {
+    /// The segment that it was found in.
+    pub file: PathBuf,
+    /// Its first line, counted from 1.
+    pub line: u64,
+    /// Its length.
+    pub bytes: u64,
+    /// The copy that was set aside. `None` if the journal was only read, or the disk was full.
+    pub kept_in: Option<PathBuf>,
+}
+
+impl TornTail {
+    pub(super) fn of(replay: &Replay) -> Option<Self> {
+        replay.tail.as_ref().map(|tail| Self {
+            file: replay.path.clone(),
+            line: tail.line,
+            bytes: tail.bytes.end - tail.bytes.start,
+            kept_in: None,
+        })
+    }
+}
+
+/// Why a write or a compaction failed.
+pub(super) enum Fault {
+    /// The journal can go on.
+    Passing(JournalError),
+    /// Nobody knows what the disk holds now.
+    Fatal(JournalError),
+}
+
+impl From<Fault> for JournalError {
+    fn from((Fault::Passing(error) | Fault::Fatal(error)): Fault) -> Self {
+        error
+    }
+}
+
+pub(super) struct Disk {
+    folder: Folder,
+    policy: Policy,
+    segment: Segment,
+    /// The highest segment number that has been tried.
+    number: u64,
+    /// The bytes that do not count as garbage although no record accounts for them: escapes, or
+    /// what a compaction has just failed to remove.
+    excused: u64,
+    /// Whether the segment may differ from the records in memory, so that nothing can be added.
+    spoiled: bool,
+    /// Whether the segment ends with the mark of a clean close.
+    marked_closed: bool,
+    // Last, so that it is released after the segment is closed.
+    _lock: fs::Lock,
+}
+
+impl Disk {
+    /// Everything that this returns is durable.
+    pub fn open(folder: &Folder, policy: Policy) -> Result<(Self, Records, Option<TornTail>)> {
+        let listing = folder.list()?;
+        match listing.newest {
+            None => folder.create()?,
+            // A refusal must not leave even a lock file behind.
+            Some(newest) if !listing.has_lock => drop(reader::replay(folder, newest)?),
+            Some(_) => {}
+        }
+        let lock = folder.lock()?;
+        let newest = folder.list()?.newest;
+        let replay = newest.map(|n| reader::replay(folder, n)).transpose()?;
+
+        let mut torn = replay.as_ref().and_then(TornTail::of);
+        let number = newest.unwrap_or(0) + 1;
+        let fresh = |records: &Records| {
+            new_segment(folder, number, records.all(), records.bytes(), &policy)
+        };
+        let (segment, marked_closed, records) = match replay {
+            None => (fresh(&Records::default())?, false, Records::default()),
+            Some(replay) => {
+                if let (Some(torn), Some(tail)) = (&mut torn, &replay.tail) {
+                    torn.kept_in = set_aside(folder, &replay, tail)?;
+                }
+                let segment = match (!replay.closed).then(|| fresh(&replay.records)) {
+                    Some(Ok(segment)) => segment,
+                    // A full disk must not keep out the recovery that would make room.
+                    Some(Err(Fault::Passing(error))) if error.is_full() => resume(folder, &replay)?,
+                    Some(Err(fault)) => return Err(fault.into()),
+                    None => resume(folder, &replay)?,
+                };
+                (segment, replay.closed, replay.records)
+            }
+        };
+        let disk = Self {
+            folder: folder.clone(),
+            policy,
+            segment,
+            number,
+            excused: 0,
+            spoiled: false,
+            marked_closed,
+            _lock: lock,
+        };
+        Ok((disk, records, torn))
+    }
+
+    /// Makes a journal that holds `records` from its first moment, in a folder that has none.
+    pub fn create(folder: &Folder, records: &Records, policy: &Policy) -> Result<()> {
+        let check_unused = || match folder.list()?.newest {
+            Some(_) => Err(io::Error::from(io::ErrorKind::AlreadyExists))
+                .map_err(cannot("create a new journal in", folder.path())),
+            None => Ok(()),
+        };
+        check_unused()?;
+        folder.create()?;
+        let _lock = folder.lock()?;
+        check_unused()?;
+        new_segment(folder, 1, records.all(), records.bytes(), policy)?;
+        Ok(())
+    }
+
+    pub fn is_spoiled(&self) -> bool {
+        self.spoiled
+    }
+
+    /// Notes that the records in memory hold a change that the segment will never get.
+    pub fn spoil(&mut self) {
+        self.spoiled = true;
+    }
+
+    pub fn wants_compaction(&self, live: u64, at_rest: bool) -> bool {
+        let needed = live + self.excused;
+        let most = match at_rest {
+            true => self.policy.most_garbage_at_rest(needed),
+            false => self.policy.most_garbage(needed),
+        };
+        self.spoiled || self.segment.used() > needed + most
+    }
+
+    /// Replaces the segment with a snapshot of `records`, whose size is `live`.
+    pub fn compact(&mut self, records: Vec<(Key, Record)>, live: u64) -> Result<(), Fault> {
+        self.number += 1;
+        let made = new_segment(&self.folder, self.number, records, live, &self.policy);
+        let done = made.map(|segment| {
+            self.segment = segment;
+            (self.spoiled, self.marked_closed) = (false, false);
+        });
+        self.excused = self.segment.used().saturating_sub(live);
+        done
+    }
+
+    /// Makes sure that a batch of `bytes` fits, with `spare` bytes left after it.
+    pub fn make_room(&mut self, bytes: u64, spare: u64) -> Result<()> {
+        let room = bytes + MARK_BYTES + spare;
+        if room <= self.segment.room() {
+            return Ok(());
+        }
+        let ample = room + self.policy.growth(self.segment.used());
+        (self.segment.grow(ample)).or_else(|_| self.segment.grow(room))
+    }
+
+    /// Writes one batch into room that was made for it. After an error it may be there or not.
+    pub fn commit(&mut self, lines: Lines) -> Result<(), Fault> {
+        self.marked_closed = false;
+        if let Err(error) = self.segment.append(lines) {
+            self.spoil();
+            // A copy-on-write file system needs room even to overwrite, and may have some later.
+            return Err(match error.is_full() {
+                true => Fault::Passing(error),
+                false => Fault::Fatal(error),
+            });
+        }
+        if self.policy.sync {
+            self.segment.sync().map_err(Fault::Fatal)?;
+        }
+        Ok(())
+    }
+
+    /// Vouches for the last batch, and lets go of the folder.
+    ///
+    /// The mark needs no sync and may fail: without it, the next opening merely takes more care.
+    pub fn close(mut self) {
+        if !self.marked_closed && !self.spoiled && self.make_room(0, 0).is_ok() {
+            let mut lines = Lines::default();
+            lines.closed();
+            let _ = self.segment.append(lines);
+        }
+    }
+}
+
+/// Writes a snapshot, and makes it the journal.
+fn new_segment(
+    folder: &Folder,
+    number: u64,
+    records: Vec<(Key, Record)>,
+    live: u64,
+    policy: &Policy,
+) -> Result<Segment, Fault> {
+    let room = policy.reserve(live) + policy.growth(0);
+    let draft = Segment::draft(folder, number, records, room).map_err(Fault::Passing);
+    let published = draft.and_then(|mut segment| {
+        segment.sync().map_err(Fault::Fatal)?;
+        match segment.publish(folder) {
+            Ok(()) => Ok(segment),
+            Err(error) if fs::metadata(&folder.draft()).is_ok() => Err(Fault::Passing(error)),
+            Err(error) => Err(Fault::Fatal(error)),
+        }
+    });
+    let segment = published.inspect_err(|_| drop(fs::remove_file(&folder.draft())))?;
+    folder.settle(number).map_err(Fault::Fatal)?;
+    Ok(segment)
+}
+
+fn resume(folder: &Folder, replay: &Replay) -> Result<Segment> {
+    folder.settle(replay.segment)?;
+    Segment::resume(replay)
+}
+
+/// Copies a torn tail to a file of its own, if there is room.
+fn set_aside(folder: &Folder, replay: &Replay, tail: &Tail) -> Result<Option<PathBuf>> {
+    let path = folder.torn_tail(replay.segment, tail.line);
+    let copy = || {
+        let (segment, mut kept) = (fs::File::open(&replay.path)?, create_afresh(&path)?);
+        let mut torn = Onward(&segment, tail.bytes.start).take(tail.bytes.end - tail.bytes.start);
+        io::copy(&mut torn, &mut kept)?;
+        kept.sync_data()
+    };
+    match copy().map_err(cannot("set a torn tail aside in", &path)) {
+        Ok(()) => Ok(Some(path)),
+        Err(error) => {
+            let _ = fs::remove_file(&path);
+            if error.is_full() {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        }
+    }
+}

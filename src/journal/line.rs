@@ -1,0 +1,256 @@
+//! One line of a segment: a RON value, then its checksum in a comment.
+
+use std::io::Write as _;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::store::{Change, Key, MAX_RECORD_BYTES, Record};
+use crate::text;
+
+pub(super) const FORMAT: u64 = 1;
+
+/// The longest line: the largest record with every byte escaped by one more, and its key.
+pub(super) const MAX_LINE_BYTES: usize = 2 * MAX_RECORD_BYTES + (64 << 10);
+
+/// No end mark is longer than this, with or without a `Closed` line before it.
+pub(super) const MARK_BYTES: u64 = 80;
+
+/// What a `Put` line takes beyond its texts, about.
+pub(super) const PUT_BYTES: usize = 72;
+
+const HEADER_START: &str = "Journal(format: ";
+const TRAILER: &[u8] = b" // 00000000\n";
+
+/// Where a line stands. Its checksum covers this, so that it is valid nowhere else.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place {
+    pub segment: u64,
+    pub offset: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Line {
+    Header,
+    Change(Key, Change),
+    /// The journal was closed in good order.
+    Closed,
+    /// The end mark of a batch. The file was synced up to `synced` before the batch was written.
+    Commit {
+        synced: u64,
+    },
+}
+
+/// The grammar. Every field is flat, so no input makes the parser nest.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+enum Stored {
+    Journal {
+        format: u64,
+        segment: u64,
+    },
+    Put {
+        space: Arc<str>,
+        id: Arc<str>,
+        head: Arc<str>,
+        state: Arc<str>,
+        data: Arc<str>,
+    },
+    Update {
+        space: Arc<str>,
+        id: Arc<str>,
+        state: Arc<str>,
+        data: Option<Arc<str>>,
+    },
+    Remove {
+        space: Arc<str>,
+        id: Arc<str>,
+    },
+    Closed,
+    Commit {
+        synced: u64,
+    },
+}
+
+/// Reads one line, with its newline, or says what is wrong with it.
+pub(super) fn parse(line: &[u8], place: Place) -> Result<Line, &'static str> {
+    let Some(end) = line.len().checked_sub(TRAILER.len()) else {
+        return Err("the line is blank or cut short");
+    };
+    let (body, found) = line.split_at(end);
+    if found != trailer(crc32fast::hash(body), place) {
+        return Err("the line does not match its checksum");
+    }
+    let unknown = "the line is not a journal entry";
+    let body = str::from_utf8(body).map_err(|_| unknown)?;
+    Ok(match text::decode(body).map_err(|_| unknown)? {
+        Stored::Journal { format, segment } => match (format, segment, place.offset) {
+            (FORMAT, segment, 0) if segment == place.segment => Line::Header,
+            _ => return Err(unknown),
+        },
+        _ if place.offset == 0 => return Err("the first line does not name the format"),
+        Stored::Put {
+            space,
+            id,
+            head,
+            state,
+            data,
+        } => Line::Change(Key { space, id }, Change::Put(Record { head, state, data })),
+        Stored::Update {
+            space,
+            id,
+            state,
+            data,
+        } => Line::Change(Key { space, id }, Change::Update { state, data }),
+        Stored::Remove { space, id } => Line::Change(Key { space, id }, Change::Remove),
+        Stored::Closed => Line::Closed,
+        Stored::Commit { synced } => Line::Commit { synced },
+    })
+}
+
+/// The format that a first line names. Every format starts alike, whatever its checksums are.
+pub(super) fn format_of(first_line: &[u8]) -> Option<u64> {
+    let rest = first_line.strip_prefix(HEADER_START.as_bytes())?;
+    let digits = rest.split(|byte| !byte.is_ascii_digit()).next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}
+
+fn trailer(body_sum: u32, place: Place) -> [u8; TRAILER.len()] {
+    let mut sum = crc32fast::Hasher::new_with_initial(body_sum);
+    sum.update(&place.segment.to_le_bytes());
+    sum.update(&place.offset.to_le_bytes());
+    let sum = sum.finalize();
+    std::array::from_fn(|index| match index {
+        4..12 => b"0123456789abcdef"[(sum >> (4 * (11 - index))) as usize & 15],
+        _ => TRAILER[index],
+    })
+}
+
+/// Lines whose place is not known yet. The costly part of each checksum is already done.
+#[derive(Default)]
+pub(super) struct Lines {
+    bytes: Vec<u8>,
+    /// Where each line ends, and the checksum of its body.
+    ends: Vec<(usize, u32)>,
+}
+
+impl Lines {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self {
+            bytes: Vec::with_capacity(bytes),
+            ends: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+
+    pub fn header(&mut self, segment: u64) {
+        self.plain(format_args!("{HEADER_START}{FORMAT}, segment: {segment})"));
+    }
+
+    pub fn closed(&mut self) {
+        self.plain(format_args!("Closed"));
+    }
+
+    pub fn commit(&mut self, synced: u64) {
+        self.plain(format_args!("Commit(synced: {synced})"));
+    }
+
+    /// Adds a change, and returns the length of its line.
+    pub fn change(&mut self, key: &Key, change: &Change) -> usize {
+        let opening = match change {
+            Change::Put(_) => "Put(space: ",
+            Change::Update { .. } => "Update(space: ",
+            Change::Remove => "Remove(space: ",
+        };
+        self.field(opening, &key.space);
+        self.field(", id: ", &key.id);
+        match change {
+            Change::Put(record) => {
+                self.field(", head: ", &record.head);
+                self.field(", state: ", &record.state);
+                self.field(", data: ", &record.data);
+            }
+            Change::Update { state, data } => {
+                self.field(", state: ", state);
+                if let Some(data) = data {
+                    self.field(", data: Some(", data);
+                    self.bytes.push(b')');
+                }
+            }
+            Change::Remove => {}
+        }
+        self.bytes.push(b')');
+        self.end_line()
+    }
+
+    /// Adds a whole record. Updates can build one that is too long for a line, so a large one takes
+    /// a line for each text: each of those has fitted a line before.
+    pub fn record(&mut self, key: &Key, record: Record) {
+        const WORST_ESCAPE: usize = r"\u{1f}".len();
+        if record.size() <= MAX_RECORD_BYTES / WORST_ESCAPE {
+            self.change(key, &Change::Put(record));
+            return;
+        }
+        self.change(key, &Change::Put(Record::new(record.head, "", "")));
+        for (state, data) in [("".into(), Some(record.data)), (record.state, None)] {
+            self.change(key, &Change::Update { state, data });
+        }
+    }
+
+    pub fn append(&mut self, other: &Self) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(&other.bytes);
+        let moved = other.ends.iter().map(|&(end, sum)| (start + end, sum));
+        self.ends.extend(moved);
+    }
+
+    /// The bytes to write at `place`.
+    pub fn seal(mut self, place: Place) -> Vec<u8> {
+        let mut start = 0;
+        for (end, sum) in self.ends {
+            let offset = place.offset + start as u64;
+            let trailer = trailer(sum, Place { offset, ..place });
+            self.bytes[end - trailer.len()..end].copy_from_slice(&trailer);
+            start = end;
+        }
+        self.bytes
+    }
+
+    fn plain(&mut self, body: std::fmt::Arguments<'_>) {
+        self.bytes.write_fmt(body).expect("a vector takes any text");
+        self.end_line();
+    }
+
+    fn end_line(&mut self) -> usize {
+        let start = self.ends.last().map_or(0, |&(end, _)| end);
+        let sum = crc32fast::hash(&self.bytes[start..]);
+        self.bytes.extend_from_slice(TRAILER);
+        self.ends.push((self.bytes.len(), sum));
+        self.bytes.len() - start
+    }
+
+    /// Writes `value` as a RON string: unchanged where that is safe, which is both quick and what
+    /// someone with `grep` expects, and otherwise with RON's escapes.
+    fn field(&mut self, label: &str, value: &str) {
+        // No early exit, so that the compiler can check many bytes at a time.
+        let (unusual, quoted) = value.bytes().fold((false, false), |(unusual, quoted), b| {
+            let printable = (b' '..=b'~').contains(&b) & (b != b'#');
+            (unusual | !printable, quoted | (b == b'"') | (b == b'\\'))
+        });
+        let escaped;
+        let parts = if unusual && (value.contains("\"#") || value.contains(char::is_control)) {
+            escaped = text::write(value).expect("RON can write any string");
+            [label, "", &escaped, ""]
+        } else if quoted {
+            [label, "r#\"", value, "\"#"]
+        } else {
+            [label, "\"", value, "\""]
+        };
+        for part in parts {
+            self.bytes.extend_from_slice(part.as_bytes());
+        }
+    }
+}
