@@ -60,6 +60,12 @@ pub trait Database: Send + Sync + 'static {
         let _ = error;
         false
     }
+
+    /// Names the database, if it has a single write lock. A store with the same
+    /// [`location`](crate::store::Store::location) cannot write while a unit is open.
+    fn location(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// A [`Database`] that keeps markers: rows that tell, after a crash, whether a unit committed.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
 use super::{DatabaseError, DatabaseErrorKind};
@@ -84,14 +85,10 @@ impl ConnectionSource {
 const NOT_UNICODE: &str = "it is not valid Unicode";
 
 fn read_entry(file: &Path, entry: &str) -> Result<String, BoxError> {
-    #[derive(serde::Deserialize)]
-    struct Settings {
-        connection_strings: Entries,
-    }
-
-    let text = std::fs::read_to_string(file)?;
+    let text = String::from_utf8(crate::fs::read(file)?)
+        .map_err(|_| "the file is not UTF-8; save it as that")?;
     // RON's own message may quote the file, and so a password.
-    let settings: Settings =
+    let Settings(entries) =
         ron::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
             let ron::error::Position { line, col } = error.span.start;
             format!(
@@ -99,7 +96,6 @@ fn read_entry(file: &Path, entry: &str) -> Result<String, BoxError> {
              (connection_strings: {{ {entry:?}: \"...\" }}), with each backslash doubled"
             )
         })?;
-    let Entries(entries) = settings.connection_strings;
     let mut matching = entries.iter().filter(|(name, _)| name == entry);
     match (matching.next(), matching.next()) {
         (Some((_, text)), None) => Ok(text.clone()),
@@ -108,6 +104,32 @@ fn read_entry(file: &Path, entry: &str) -> Result<String, BoxError> {
             let names: Vec<_> = entries.iter().map(|(name, _)| name).collect();
             Err(format!("there is no such entry, only {names:?}").into())
         }
+    }
+}
+
+/// The connection strings of a struct of any name, which a derived type would not accept.
+struct Settings(Vec<(String, String)>);
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Settings {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("settings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, fields: A) -> Result<Self, A::Error> {
+        #[derive(serde::Deserialize)]
+        struct Fields {
+            connection_strings: Entries,
+        }
+        let fields = Fields::deserialize(MapAccessDeserializer::new(fields))?;
+        Ok(Self(fields.connection_strings.0))
     }
 }
 

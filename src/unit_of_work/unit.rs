@@ -16,10 +16,16 @@ pub struct Unit<B: Database> {
     database: Arc<B>,
     /// `None` only while the unit is being consumed.
     connection: Option<B::Connection>,
-    after_commit: Vec<Box<dyn FnOnce() + Send>>,
+    after_commit: Vec<Hook>,
     depth: u32,
     /// A nested unit could not be rolled back, so committing might keep its work.
     spoiled: bool,
+}
+
+struct Hook {
+    call: Box<dyn FnOnce() + Send>,
+    /// It is called when the commit's outcome is unknown, too.
+    if_unknown: bool,
 }
 
 const OPEN: &str = "a unit has its connection until it is consumed";
@@ -40,9 +46,15 @@ impl<B: Database> Unit<B> {
     /// After an error nothing is committed, unless its kind is
     /// [`OutcomeUnknown`](DatabaseErrorKind::OutcomeUnknown).
     pub fn commit(mut self) -> Result<(), DatabaseError> {
-        self.commit_in_place()?;
-        self.call_hooks();
-        Ok(())
+        let committed = self.commit_in_place();
+        match &committed {
+            Ok(()) => self.call_hooks(true),
+            Err(error) if error.kind() == DatabaseErrorKind::OutcomeUnknown => {
+                self.call_hooks(false)
+            }
+            Err(_) => {}
+        }
+        committed
     }
 
     /// Rolls back. Dropping the unit does the same, but cannot return an error.
@@ -55,7 +67,19 @@ impl<B: Database> Unit<B> {
     /// It is dropped uncalled if the unit, or the nested unit that added it, rolls back. A crash
     /// can lose it: for work that must follow a commit, schedule a job in the unit.
     pub fn after_commit(&mut self, hook: impl FnOnce() + Send + 'static) {
-        self.after_commit.push(Box::new(hook));
+        self.after_commit.push(Hook {
+            call: Box::new(hook),
+            if_unknown: false,
+        });
+    }
+
+    /// Like `after_commit`, and also calls the hook if the commit's outcome is unknown.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn after_possible_commit(&mut self, call: Box<dyn FnOnce() + Send>) {
+        self.after_commit.push(Hook {
+            call,
+            if_unknown: true,
+        });
     }
 
     /// Runs `work` under a savepoint. If it fails or panics, only its own changes are rolled back,
@@ -95,9 +119,9 @@ impl<B: Database> Unit<B> {
         self.database.commit(connection)
     }
 
-    pub(super) fn call_hooks(mut self) {
+    pub(super) fn call_hooks(mut self, certain: bool) {
         for hook in self.after_commit.drain(..) {
-            if catch(hook).is_err() {
+            if (certain || hook.if_unknown) && catch(hook.call).is_err() {
                 log::error!("an after-commit hook panicked");
             }
         }

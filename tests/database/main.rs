@@ -6,5 +6,18 @@ mod common;
 #[path = "../common/postgres.rs"]
 mod server;
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+#[macro_use]
+mod backend;
+
 #[cfg(feature = "postgres")]
 mod postgres_connections;
+#[cfg(feature = "postgres")]
+mod postgres_units;
+mod sources;
+#[cfg(feature = "sqlite")]
+mod sqlite_store;
+#[cfg(feature = "sqlite")]
+mod sqlite_units;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod units;

@@ -1,14 +1,17 @@
 //! Units of work and their markers on PostgreSQL.
 
+use std::any::Any;
 use std::error::Error;
 
 use postgres::error::{Severity, SqlState};
 use postgres::types::{ToSql, Type};
 
 use super::{Postgres, PostgresConnection};
+use crate::store::queue::Enlist;
+use crate::store::{Store, StoreError, StoreErrorKind, Write};
 use crate::sync::atomic::Ordering;
 use crate::unit_of_work::DatabaseErrorKind as Kind;
-use crate::unit_of_work::{Access, Database, DatabaseError, Isolation, Markers};
+use crate::unit_of_work::{Access, Database, DatabaseError, Isolation, Markers, Unit};
 
 /// A bare `COMMIT` succeeds after a failed statement, and outside a transaction. `SAVEPOINT` fails
 /// in both cases and stops the rest of the request, at no further round trip.
@@ -138,6 +141,22 @@ impl Markers for Postgres {
         removed
             .map(drop)
             .map_err(|error| failure("cannot delete from holdfast_markers", error))
+    }
+}
+
+impl Enlist for Unit<Postgres> {
+    fn write_records(&mut self, _: &dyn Store, _: Vec<Write>) -> Result<(), StoreError> {
+        let message = "a job can be scheduled in a unit only if the scheduler's store is a \
+                       PostgresStore in the unit's own database";
+        Err(StoreError::new(StoreErrorKind::Unavailable, message))
+    }
+
+    fn connection(&mut self) -> Option<&mut dyn Any> {
+        Some::<&mut dyn Any>(&mut **self)
+    }
+
+    fn after_commit(&mut self, hook: Box<dyn FnOnce() + Send>) {
+        self.after_possible_commit(hook);
     }
 }
 
