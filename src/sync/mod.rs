@@ -5,6 +5,7 @@
 
 #[cfg(holdfast_shuttle)]
 mod model;
+mod spin;
 
 #[cfg(not(holdfast_shuttle))]
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
@@ -18,6 +19,7 @@ use shuttle as platform;
 
 pub(crate) use platform::sync::atomic;
 pub(crate) use platform::thread_local;
+pub(crate) use spin::{SPIN, spin_until};
 
 /// A `&'static` to a value that is made at first use. Each model execution gets a fresh one.
 macro_rules! process_wide {
