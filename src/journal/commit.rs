@@ -235,20 +235,20 @@ impl Committer {
         (state.queued_bytes, state.urgent) = (0, false);
         state.turns += 1;
 
-        let ended = match (state.failure.clone(), turn) {
-            (None, _) => self.flush(&mut state, &mut disk, &mut group, turn),
-            (Some(failure), turn) => {
-                // These were queued while the turn that failed was under way.
-                refuse_all(&mut group, &JournalError::Halted(failure.clone()).refusal());
-                disk.spoil();
-                match turn {
-                    Turn::Reopen => Self::compact(&mut state, &mut disk)
-                        .map(|()| state.failure = None)
-                        .map_err(JournalError::from),
-                    _ => Err(JournalError::Halted(failure)),
-                }
-            }
+        let ended = match state.failure.clone() {
+            Some(_) if turn == Turn::Reopen => Self::compact(&mut state, &mut disk)
+                .map(|()| state.failure = None)
+                .map_err(JournalError::from),
+            Some(failure) => Err(JournalError::Unwritten(failure)),
+            None => (self.flush(&mut state, &mut disk, &mut group, turn))
+                .map_err(JournalError::Unwritten),
         };
+        if let Some(failure) = state.failure.clone() {
+            disk.spoil();
+            group.append(&mut state.queue);
+            (state.queued_bytes, state.urgent) = (0, false);
+            refuse_all(&mut group, &JournalError::Halted(failure).refusal());
+        }
 
         // A lazy batch was applied ahead of those before it. Applying it again in its proper place
         // gives the same records as if it had waited.
@@ -273,13 +273,14 @@ impl Committer {
         ended
     }
 
+    /// Marks each batch that is refused, or else sets `failure`. The error is the first of either.
     fn flush(
         &self,
         state: &mut Guard<'_>,
         disk: &mut Disk,
         group: &mut [Batch],
         turn: Turn,
-    ) -> Result<()> {
+    ) -> Result<(), StoreError> {
         let live = state.records.bytes();
         if disk.wants_compaction(live, turn != Turn::Busy) {
             match Self::compact(state, disk) {
@@ -288,19 +289,20 @@ impl Committer {
                 Err(Fault::Passing(error)) => {
                     let error = error.refusal();
                     refuse_all(group, &error);
-                    return Err(JournalError::Halted(error));
+                    return Err(error);
                 }
                 Err(Fault::Fatal(error)) => {
-                    return Err(Self::halt(state, disk, group, StoreError::other(error)));
+                    return Err(state.failure.insert(StoreError::other(error)).clone());
                 }
             }
         }
         let reserve = self.policy.reserve(live);
         match MutexGuard::unlocked(state, || write_group(disk, group, reserve)) {
             Ok(written) => state.stats.syncs += u64::from(written && self.policy.sync),
-            Err(failure) => return Err(Self::halt(state, disk, group, failure)),
+            Err(failure) => state.failure = Some(failure),
         }
-        Ok(())
+        let refusal = group.iter().find_map(|batch| batch.refused.clone());
+        refusal.map_or(Ok(()), Err)
     }
 
     fn compact(state: &mut Guard<'_>, disk: &mut Disk) -> Result<(), Fault> {
@@ -308,17 +310,5 @@ impl Committer {
         MutexGuard::unlocked(state, || disk.compact(records, live))?;
         state.stats.compactions += 1;
         Ok(())
-    }
-
-    fn halt(
-        state: &mut State,
-        disk: &mut Disk,
-        group: &mut [Batch],
-        failure: StoreError,
-    ) -> JournalError {
-        disk.spoil();
-        refuse_all(group, &JournalError::Halted(failure.clone()).refusal());
-        state.failure = Some(failure.clone());
-        JournalError::Halted(failure)
     }
 }

@@ -75,6 +75,9 @@ pub enum JournalError {
     /// The journal takes no writes until [`reopen`](super::Journal::reopen) has succeeded.
     #[error("the journal takes no writes until it is reopened, because of this failure: {0}")]
     Halted(StoreError),
+    /// The journal was closed, but not all that it had been given is known to be stored.
+    #[error("the journal was closed without its last writes, because of this failure: {0}")]
+    Unwritten(StoreError),
     /// The journal has been closed.
     #[error("the journal {folder:?} is closed; open it again")]
     Closed {

@@ -94,6 +94,7 @@ impl Folder {
     }
 
     /// Makes the name of segment `current` durable, and only then removes what it replaces.
+    #[track_caller]
     pub fn settle(&self, current: u64) -> Result<()> {
         fs::sync_dir(&self.0).map_err(cannot("sync", &self.0))?;
         // What cannot be removed now is ignored by readers, and tried again next time.

@@ -15,6 +15,8 @@ mod reader;
 mod records;
 mod salvage;
 mod segment;
+#[cfg(test)]
+mod simulation;
 mod snapshot;
 
 use std::path::Path;
@@ -105,21 +107,22 @@ impl Journal {
             sync: durability == Durability::PowerLoss,
             ..Policy::default()
         };
-        Self::start(folder.as_ref(), policy)
+        let journal = Self::without_writer(folder.as_ref(), policy)?;
+        let committer = journal.0.committer.clone();
+        thread::spawn("holdfast-journal", move || committer.serve())
+            .map_err(error::cannot("start a thread for", journal.path()))?;
+        Ok(journal)
     }
 
-    fn start(path: &Path, policy: Policy) -> Result<Self, JournalError> {
+    /// Until the writer thread runs, only blocking writes and closing empty the queue.
+    fn without_writer(path: &Path, policy: Policy) -> Result<Self, JournalError> {
         let folder = Folder::at(path)?;
         let (disk, records, torn_tail) = Disk::open(&folder, policy)?;
         if let Some(TornTail { file, line, .. }) = &torn_tail {
             log::warn!("the journal {file:?} ended in an unfinished write, from line {line} on");
         }
-        let committer = Arc::new(Committer::new(folder, policy, disk, records));
-        let writer = committer.clone();
-        thread::spawn("holdfast-journal", move || writer.serve())
-            .map_err(error::cannot("start a thread for", path))?;
         Ok(Self(Arc::new(Open {
-            committer,
+            committer: Arc::new(Committer::new(folder, policy, disk, records)),
             claims: Claims::default(),
             torn_tail,
         })))

@@ -1,0 +1,50 @@
+//! The journal on the simulated disk.
+//!
+//! ```text
+//! CRASH_STATES=10000000 cargo test --release --lib journal::simulation -- --nocapture
+//! ```
+//!
+//! A failure names its seed, and `SEED` starts from that one. The journals here have no writer
+//! thread, so that the seed decides the order of every call.
+
+mod batches;
+mod faults;
+mod life;
+
+use std::path::PathBuf;
+
+use super::policy::Policy;
+use super::{Journal, JournalError};
+use crate::fs::sim::Disk;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// Calls `scenario` with one seed after another, until it has checked `CRASH_STATES / share` states.
+fn explore(what: &str, share: u64, scenario: impl Fn(u64) -> Result<u64, String>) {
+    let wanted = setting("CRASH_STATES", 10_000) / share;
+    let (mut seed, mut states) = (setting("SEED", 0), 0);
+    while states < wanted {
+        states += scenario(seed).unwrap_or_else(|why| panic!("SEED={seed}: {why}"));
+        seed += 1;
+    }
+    println!("{states} crash states checked: {what}");
+}
+
+/// Two levels down, so that opening has parents to create.
+fn folder(disk: &Disk) -> PathBuf {
+    disk.root().join("app/state")
+}
+
+/// Sizes so small that a dozen writes grow the file and compact it.
+fn tiny() -> Policy {
+    Policy {
+        unit: 8,
+        ..Policy::default()
+    }
+}
+
+fn open(disk: &Disk, policy: Policy) -> Result<Journal, JournalError> {
+    Journal::without_writer(&folder(disk), policy)
+}
