@@ -35,4 +35,5 @@ pub use retry::Retry;
 pub use scheduler::*;
 pub use stop::StopToken;
 pub use text::DataError;
+pub use transaction::{Outcome, Recovery, Report, Step, Transaction};
 pub use unit_of_work::*;

@@ -39,6 +39,13 @@ pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataErro
     Ok(text)
 }
 
+/// One of the library's own values as RON. They are plain data, which RON always writes.
+pub(crate) fn own(value: &impl Serialize) -> Arc<str> {
+    write(value)
+        .expect("the library's own values are plain data")
+        .into()
+}
+
 /// Proves that `text` reads back as a `T`.
 pub(crate) fn prove<T: DeserializeOwned>(text: &str) -> Result<(), DataError> {
     guarded(|| ron::from_str::<T>(text).map(drop)).map_err(DataError::ReadBack)
@@ -53,4 +60,9 @@ pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Arc<s
 
 pub(crate) fn decode<T: DeserializeOwned>(text: &str) -> Result<T, DataError> {
     guarded(|| ron::from_str(text)).map_err(DataError::Read)
+}
+
+/// For `skip_serializing_if`: records leave out what is at its default.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

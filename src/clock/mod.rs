@@ -74,7 +74,11 @@ pub(crate) fn deadline(clock: &dyn Clock, wait: Duration) -> Duration {
 
 /// Sleeps for `wait`. Returns `false` if `stop` cut it short.
 pub(crate) fn sleep(clock: &dyn Clock, wait: Duration, stop: &StopToken) -> bool {
-    let deadline = deadline(clock, wait);
+    sleep_until(clock, deadline(clock, wait), stop)
+}
+
+/// Like [`sleep`], up to a monotonic deadline.
+pub(crate) fn sleep_until(clock: &dyn Clock, deadline: Duration, stop: &StopToken) -> bool {
     stop.park_while(|| {
         let early = clock.monotonic() < deadline;
         if early {

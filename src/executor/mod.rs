@@ -9,12 +9,14 @@
 //! assert_eq!(wait.recv(), Ok(7));
 //! ```
 
+mod fallback;
 mod lobby;
 mod pool;
 mod ui;
 
 use std::sync::Arc;
 
+pub(crate) use fallback::Fallback;
 #[doc(hidden)]
 pub use lobby::Lobby;
 pub(crate) use lobby::park_helping;
@@ -102,21 +104,11 @@ impl<E: Executor> Executor for PinnedOnly<E> {
 
 /// A task that learns whether it was run or dropped.
 pub(crate) fn guarded(body: impl FnOnce(bool) + Send + 'static) -> Task {
-    struct Guard<F: FnOnce(bool) + Send + 'static>(Option<F>);
-    impl<F: FnOnce(bool) + Send + 'static> Drop for Guard<F> {
-        fn drop(&mut self) {
-            // The executor may be dropping its queue under a lock, or unwinding.
-            if let Some(body) = self.0.take() {
-                background().execute(Box::new(move || body(false)));
-            }
-        }
-    }
-    let mut guard = Guard(Some(body));
-    Box::new(move || {
-        if let Some(body) = guard.0.take() {
-            body(true);
-        }
-    })
+    // The executor may be dropping its queue under a lock, or unwinding.
+    let mut body = Fallback::new(body, |body| {
+        background().execute(Box::new(move || body(false)))
+    });
+    Box::new(move || body.take()(true))
 }
 
 /// Hands over a task that someone may be blocked on. An executor that panics has refused it.
@@ -143,4 +135,17 @@ pub(crate) fn call_back(
         Some(executor) if !executor.is_current() => drop(catch(|| executor.execute(guarded(call)))),
         _ => call(true),
     }
+}
+
+/// The callback form of a blocking call.
+pub(crate) fn in_background<T: Send + 'static>(
+    call: impl FnOnce() -> T + Send + 'static,
+    callback_on: Option<Arc<dyn Executor>>,
+    callback: impl FnOnce(T) + Send + 'static,
+) {
+    let task = move || {
+        let result = call();
+        call_back(callback_on.as_ref(), move || callback(result));
+    };
+    hand_over(background(), Box::new(task));
 }

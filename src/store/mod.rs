@@ -54,6 +54,8 @@ pub trait Store: Send + Sync + 'static {
 
     /// Like [`write`](Self::write), but a store with a writer thread may return at once and call
     /// `done` from there. Callers never come here on a thread that must not block.
+    ///
+    /// Here and in `write_lazily`, the writes' claims are dropped before the caller is answered.
     fn submit(&self, batch: Vec<Write>, done: Completion) {
         done(self.write(batch));
     }
@@ -79,6 +81,11 @@ pub trait Store: Send + Sync + 'static {
         Ok(self
             .claim(key)?
             .and_then(|(claim, record)| record.is_none().then_some(claim)))
+    }
+
+    /// Whether someone holds the key. It is a hint.
+    fn is_claimed(&self, key: &Key) -> Result<bool, StoreError> {
+        Ok(self.claims().is_held(key))
     }
 
     /// The keys of one space that nobody holds. It is a hint: claiming may still fail.
@@ -137,6 +144,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn claim_new(&self, key: &Key) -> Result<Option<Claim>, StoreError> {
         (**self).claim_new(key)
+    }
+
+    fn is_claimed(&self, key: &Key) -> Result<bool, StoreError> {
+        (**self).is_claimed(key)
     }
 
     fn unclaimed(&self, space: &str) -> Result<Vec<Key>, StoreError> {

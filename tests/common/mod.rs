@@ -28,7 +28,9 @@ pub fn child_argument() -> Option<String> {
 /// Sends a line from a child to the test that started it.
 pub fn say(line: &str) {
     let mut out = std::io::stdout().lock();
-    writeln!(out, "\n{SAID}{line}").and_then(|()| out.flush()).expect("the parent listens");
+    writeln!(out, "\n{SAID}{line}")
+        .and_then(|()| out.flush())
+        .expect("the parent listens");
 }
 
 /// The calling test, run again in a process of its own. It is killed when dropped.
@@ -42,9 +44,18 @@ pub struct Child {
 impl Child {
     /// Call it on the test's own thread, whose name is the test's.
     pub fn spawn(argument: &str) -> Self {
-        let test = std::thread::current().name().expect("a test's thread").to_owned();
+        let test = std::thread::current()
+            .name()
+            .expect("a test's thread")
+            .to_owned();
         let mut process = Command::new(std::env::current_exe().unwrap())
-            .args([&test, "--exact", "--nocapture", "--include-ignored", "--test-threads=2"])
+            .args([
+                &test,
+                "--exact",
+                "--nocapture",
+                "--include-ignored",
+                "--test-threads=2",
+            ])
             .env(ROLE, argument)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -78,6 +89,9 @@ pub fn example(name: &str) -> PathBuf {
     let test = std::env::current_exe().unwrap();
     let file = format!("{name}{}", std::env::consts::EXE_SUFFIX);
     let path = test.parent().unwrap().with_file_name("examples").join(file);
-    assert!(path.exists(), "build the example first: cargo build --example {name}");
+    assert!(
+        path.exists(),
+        "build the example first: cargo build --example {name}"
+    );
     path
 }

@@ -1,0 +1,221 @@
+//! Finishing or undoing the runs that a store holds.
+
+use std::collections::HashSet;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::engine::{Engine, Hold};
+use super::link::Link;
+use super::machine::Pause;
+use super::progress::Listener;
+use super::report::AnyData;
+use super::run::{GivenData, Reply, Run, Why};
+use super::storage::{self, Signal};
+use super::{Error, Progress, Report, RunId, RunInfo};
+use crate::executor::{Executor, in_background};
+use crate::store::Key;
+
+/// What to do with a run that a crash interrupted on its way forward.
+///
+/// Whatever the mode, a run that had failed or was cancelled finishes its undo, one that had
+/// succeeded runs its posts, and one that is past its point of no return continues.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Recovery {
+    /// Runs the interrupted step again, and goes on.
+    Continue,
+    /// Undoes everything, and runs from the first step.
+    Restart,
+    /// Undoes everything. The run ends cancelled.
+    Undo,
+}
+
+type MakeData = Box<dyn FnMut(&RunInfo) -> AnyData + Send>;
+
+/// A recovery that is about to start. See [`Transaction::recovery`](super::Transaction::recovery).
+#[must_use = "nothing happens until `run` or `start`"]
+pub struct Recover<D> {
+    engine: Arc<Engine>,
+    mode: Recovery,
+    only: Option<(RunId, Why)>,
+    make_data: Option<MakeData>,
+    listener: Option<Listener>,
+    callback_on: Option<Arc<dyn Executor>>,
+    data: PhantomData<fn(D) -> D>,
+}
+
+impl<D: Send + 'static> Recover<D> {
+    pub(super) fn new(engine: &Arc<Engine>, mode: Recovery) -> Self {
+        let engine = engine.clone();
+        Self {
+            engine,
+            mode,
+            only: None,
+            make_data: None,
+            listener: None,
+            callback_on: None,
+            data: PhantomData,
+        }
+    }
+
+    /// Recovers just this run. It is an error if there is none, or it is being executed.
+    ///
+    /// An owned run is recovered too, and so is a suspended one unless the mode is `Continue`.
+    pub fn only(mut self, id: impl AsRef<str>) -> Self {
+        self.only = Some((id.as_ref().into(), Why::Named));
+        self
+    }
+
+    /// Like [`only`](Self::only), and forgives the run's deaths, so that one that was set aside
+    /// runs again.
+    pub fn retry(mut self, id: impl AsRef<str>) -> Self {
+        self.only = Some((id.as_ref().into(), Why::Retry));
+        self
+    }
+
+    /// Gives each run the data that `make` returns for it. The stored data need not parse.
+    pub fn with_data(mut self, mut make: impl FnMut(&RunInfo) -> D + Send + 'static) -> Self {
+        self.make_data = Some(Box::new(move |run| Box::new(make(run))));
+        self
+    }
+
+    /// Tells `listener` of the recovered runs' progress, on the thread where it happens.
+    pub fn on_progress(mut self, listener: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.listener = Some(Arc::new(listener));
+        self
+    }
+
+    /// Calls the callback of [`start`](Self::start) on this executor.
+    pub fn callback_on(mut self, executor: impl Executor) -> Self {
+        self.callback_on = Some(Arc::new(executor));
+        self
+    }
+
+    /// Recovers the runs one at a time, and returns a report for each.
+    pub fn run(mut self) -> Result<Vec<Report<D>>, Error> {
+        if let Some((id, why)) = self.only.take() {
+            return Ok(self.pick_up(&id, why)?.into_iter().collect());
+        }
+        let mut reports = Vec::new();
+        for id in self.engine.survey(self.mode)? {
+            match self.pick_up(&id, Why::Sweep) {
+                Ok(report) => reports.extend(report),
+                Err(Error::ShutDown) if !reports.is_empty() => break,
+                // The reports so far must reach the caller, so this run's trouble becomes one too.
+                Err(Error::Store(error)) => reports.push(
+                    self.engine
+                        .unusable(&id, Error::Store(error).into())
+                        .typed(),
+                ),
+                Err(error) => return Err(error),
+            }
+        }
+        self.engine.prune();
+        Ok(reports)
+    }
+
+    /// Does as [`run`](Self::run) on a background thread, and calls `callback` exactly once.
+    pub fn start(mut self, callback: impl FnOnce(Result<Vec<Report<D>>, Error>) + Send + 'static) {
+        let executor = self.callback_on.take();
+        in_background(move || self.run(), executor, callback);
+    }
+
+    pub(super) fn pick_up(&mut self, id: &RunId, why: Why) -> Result<Option<Report<D>>, Error> {
+        let reply = Reply::blocking();
+        let given = self.make_data.as_mut().map(|make| &mut **make as GivenData);
+        let picked = self.engine.pick_up(
+            id,
+            why,
+            self.mode,
+            given,
+            self.listener.clone(),
+            reply.clone(),
+        )?;
+        Ok(picked.map(|(_, go)| {
+            go();
+            reply.wait().typed()
+        }))
+    }
+}
+
+impl<D> std::fmt::Debug for Recover<D> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Recover")
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A claimed run's link, and the task that drives it to its report.
+type Picked = (Arc<Link>, crate::executor::Task);
+
+impl Engine {
+    /// Claims a stored run, if `why` calls for it.
+    pub(super) fn pick_up(
+        self: &Arc<Self>,
+        id: &RunId,
+        why: Why,
+        mode: Recovery,
+        given: Option<GivenData>,
+        listener: Option<Listener>,
+        reply: Arc<Reply>,
+    ) -> Result<Option<Picked>, Error> {
+        let held = match self.hold(id)? {
+            Hold::Got(held) if held.record.is_some() => held,
+            _ if matches!(why, Why::Sweep | Why::Wake) => return Ok(None),
+            Hold::Got(_) => return Err(Error::UnknownRun(id.to_string())),
+            Hold::Here(_) | Hold::Elsewhere => return Err(Error::Busy(id.to_string())),
+        };
+        let link = held.seat.link.clone();
+        Ok(Run::reopen(held, why, mode, given, listener, reply).map(|go| (link, go)))
+    }
+
+    /// The runs that recovery should pick up: those to undo newest first, then the rest oldest
+    /// first. On the way it sets alarms for parked runs, and removes signals whose run is gone.
+    pub(super) fn survey(self: &Arc<Self>, mode: Recovery) -> Result<Vec<RunId>, Error> {
+        let shelf = &self.storage()?.shelf;
+        let mut signals = HashSet::new();
+        for (key, record) in shelf.ask(|store| store.list(&shelf.signals))? {
+            if let Ok((id, nonce)) = crate::text::decode::<(String, Uuid)>(&record.head) {
+                self.tidy(&id.into(), nonce, key.clone());
+                signals.insert(key);
+            }
+        }
+        let free: HashSet<Key> = shelf
+            .ask(|store| store.unclaimed(&shelf.runs))?
+            .into_iter()
+            .collect();
+        if free.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (now, mut runs) = (self.now(), Vec::new());
+        for (key, record) in shelf.ask(|store| store.list(&shelf.runs))? {
+            let id = RunId(key.id.clone());
+            let (head, state, _) = match storage::parse_run(&record) {
+                _ if !free.contains(&key) => continue,
+                Ok(run) => run,
+                Err(_) => {
+                    runs.push(((2, 0, 0), id));
+                    continue;
+                }
+            };
+            let signalled = |signal| signals.contains(&shelf.signal_key(head.run.nonce, signal));
+            let cancelled = !signals.is_empty() && signalled(Signal::Cancel);
+            match state.pause {
+                _ if head.run.owned => {}
+                Some(Pause::Suspended(until))
+                    if now < until && !cancelled && !signalled(Signal::Input) =>
+                {
+                    self.watch_deadline(&id, until);
+                }
+                _ if cancelled || state.will_be_undone(&self.plan, mode) => {
+                    runs.push(((0, !head.run.started, !head.run.order), id));
+                }
+                _ => runs.push(((1, head.run.started, head.run.order), id)),
+            }
+        }
+        runs.sort_unstable();
+        Ok(runs.into_iter().map(|(_, id)| id).collect())
+    }
+}
