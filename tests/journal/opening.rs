@@ -165,3 +165,13 @@ fn closing_frees_the_folder_while_clones_exist_and_they_say_so() {
     drop(journal);
     second.write(put(1, "fine")).unwrap();
 }
+
+#[test]
+fn the_example_in_the_manual_is_a_journal() {
+    let manual = include_str!("../../docs/journal-format.md");
+    let example = manual.split("```text\n").nth(1).unwrap();
+    let folder = tempdir().unwrap();
+    let file = folder.path().join("journal-0000000001.ron");
+    fs::write(file, example.split("```").next().unwrap()).unwrap();
+    assert!(holdfast::journal::Snapshot::of(&folder).unwrap().was_closed());
+}

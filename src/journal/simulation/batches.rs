@@ -5,14 +5,8 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::life::{Allowed, live};
-use super::{Policy, explore, tiny};
+use super::{FAULTS, Policy, disk, explore, tiny};
 use crate::fs::sim::{Disk, Fault};
-
-const FAULTS: [Fault; 3] = [Fault::Error, Fault::Full, Fault::Crash];
-
-fn disk(seed: u64) -> Disk {
-    Disk::new(seed).with_sector([32, 128, 512][seed as usize % 3])
-}
 
 fn nothing() -> Allowed {
     vec![Rc::default()]

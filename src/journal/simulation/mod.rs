@@ -10,12 +10,19 @@
 mod batches;
 mod faults;
 mod life;
+mod runs;
 
 use std::path::PathBuf;
 
 use super::policy::Policy;
 use super::{Journal, JournalError};
-use crate::fs::sim::Disk;
+use crate::fs::sim::{Disk, Fault};
+
+const FAULTS: [Fault; 3] = [Fault::Error, Fault::Full, Fault::Crash];
+
+fn disk(seed: u64) -> Disk {
+    Disk::new(seed).with_sector([32, 128, 512][seed as usize % 3])
+}
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))

@@ -1,0 +1,117 @@
+//! holdfast's runs.
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
+
+use holdfast::store::Store;
+use holdfast::{Journal, Outcome, Report, Step, Transaction};
+use tempfile::tempdir;
+
+use crate::{Order, STEPS, rate};
+
+/// The syncs and runs since `print_syncs` was last called.
+static SYNCS: AtomicU64 = AtomicU64::new(0);
+static RUNS: AtomicU64 = AtomicU64::new(0);
+
+pub fn steps() -> [Step<Order>; 5] {
+    STEPS.map(|name| {
+        Step::new(name, |order: &mut Order, _| {
+            order.steps_done += 1;
+            Ok(())
+        })
+    })
+}
+
+pub fn checkout(journal: &Journal, grouped: bool) -> Transaction<Order> {
+    let builder = Transaction::builder("checkout").store(journal.clone());
+    let builder = match grouped {
+        true => builder.group(steps()),
+        false => builder.steps(steps()),
+    };
+    builder.build().unwrap()
+}
+
+pub fn check(report: Report<Order>) {
+    assert_eq!(report.outcome(), Outcome::Success);
+    assert_eq!(report.data().unwrap().steps_done, STEPS.len());
+}
+
+fn on_a_journal(runs: usize, measure: impl FnOnce(&Journal) -> f64) -> f64 {
+    let folder = tempdir().unwrap();
+    let journal = Journal::open(&folder).unwrap();
+    let figure = measure(&journal);
+    assert!(journal.spaces().unwrap().is_empty());
+    let stats = journal.stats();
+    SYNCS.fetch_add(stats.syncs + 2 * stats.compactions, Relaxed);
+    RUNS.fetch_add(runs as u64, Relaxed);
+    figure
+}
+
+/// Says how many syncs the row that has just run took.
+pub fn print_syncs() {
+    let (syncs, runs) = (SYNCS.swap(0, Relaxed), RUNS.swap(0, Relaxed));
+    if runs > 0 {
+        println!(
+            "  holdfast made {:.3} syncs a run",
+            syncs as f64 / runs as f64
+        );
+    }
+}
+
+pub fn blocking(runs: usize, callers: usize, grouped: bool) -> f64 {
+    on_a_journal(runs, |journal| {
+        let checkout = checkout(journal, grouped);
+        rate(runs, callers, |id| check(checkout.run(Order::new(id))))
+    })
+}
+
+pub fn callbacks(runs: usize, in_flight: usize) -> f64 {
+    on_a_journal(runs, |journal| {
+        let checkout = checkout(journal, false);
+        runs as f64 / harness::seconds(|| keep_in_flight(checkout, runs, in_flight))
+    })
+}
+
+/// Runs that each start another when they end.
+struct Relay {
+    checkout: Transaction<Order>,
+    runs: usize,
+    started: AtomicUsize,
+    succeeded: AtomicUsize,
+    all_succeeded: mpsc::Sender<()>,
+}
+
+impl Relay {
+    fn start_next(self: Arc<Self>) {
+        let id = self.started.fetch_add(1, Relaxed);
+        if id < self.runs {
+            self.clone().checkout.start(Order::new(id), move |report| {
+                check(report);
+                if self.succeeded.fetch_add(1, Relaxed) + 1 == self.runs {
+                    self.all_succeeded.send(()).unwrap();
+                }
+                self.start_next();
+            });
+        }
+    }
+}
+
+pub fn keep_in_flight(checkout: Transaction<Order>, runs: usize, in_flight: usize) {
+    let (all_succeeded, ended) = mpsc::channel();
+    let relay = Arc::new(Relay {
+        checkout,
+        runs,
+        started: AtomicUsize::new(0),
+        succeeded: AtomicUsize::new(0),
+        all_succeeded,
+    });
+    (0..in_flight).for_each(|_| relay.clone().start_next());
+    drop(relay);
+    ended.recv().expect("every run succeeds");
+}
+
+pub fn without_store(runs: usize) -> f64 {
+    let checkout = Transaction::builder("checkout").steps(steps());
+    let checkout = checkout.build().unwrap();
+    rate(runs, 1, |id| check(checkout.run(Order::new(id))))
+}
