@@ -14,18 +14,31 @@ pub struct Claim(Arc<Held<dyn Any + Send + Sync>>);
 
 struct Held<T: ?Sized> {
     key: Key,
-    lost: Option<StopToken>,
+    lease: Option<Lease>,
     token: T,
+}
+
+struct Lease {
+    lost: StopToken,
+    in_time: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl Claim {
     /// A claim that can be lost, such as a lease. The store stops `lost` when that happens.
     ///
-    /// `token` is the store's own, a fencing number say. Its `Drop` gives the key up.
-    pub fn leased(key: Key, lost: StopToken, token: impl Any + Send + Sync) -> Self {
+    /// `in_time` tells, without I/O, whether the lease still runs: a process that was frozen may ask
+    /// before the store's own threads have run. `token` is the store's own, a fencing number say. Its
+    /// `Drop` gives the key up.
+    pub fn leased(
+        key: Key,
+        lost: StopToken,
+        in_time: impl Fn() -> bool + Send + Sync + 'static,
+        token: impl Any + Send + Sync,
+    ) -> Self {
+        let in_time = Box::new(in_time);
         Self(Arc::new(Held {
             key,
-            lost: Some(lost),
+            lease: Some(Lease { lost, in_time }),
             token,
         }))
     }
@@ -42,11 +55,12 @@ impl Claim {
 
     /// Whether someone else may hold the key by now.
     pub fn is_lost(&self) -> bool {
-        self.lost().is_some_and(StopToken::is_stopped)
+        let over = |lease: &Lease| lease.lost.is_stopped() || !(lease.in_time)();
+        self.0.lease.as_ref().is_some_and(over)
     }
 
     pub(crate) fn lost(&self) -> Option<&StopToken> {
-        self.0.lost.as_ref()
+        self.0.lease.as_ref().map(|lease| &lease.lost)
     }
 }
 
@@ -86,7 +100,7 @@ impl Claims {
             let token = Release(self.clone(), key.clone());
             Claim(Arc::new(Held {
                 key: key.clone(),
-                lost: None,
+                lease: None,
                 token,
             }))
         })
