@@ -1,0 +1,85 @@
+//! The jobs that one queue has leased and not yet settled.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::super::session::Session;
+use crate::StopToken;
+use crate::store::queue::{Job, Lease, Settle, Settlement};
+use crate::sync::Mutex;
+
+#[derive(Default)]
+pub(super) struct Held(Mutex<HashMap<u64, Entry>>);
+
+pub(super) struct Entry {
+    pub session: Arc<Session>,
+    pub fence: u64,
+    pub stop: StopToken,
+}
+
+impl Held {
+    pub fn lease(&self, session: &Arc<Session>, jobs: Vec<(Job, u64)>) -> Vec<Lease> {
+        let mut held = self.0.lock();
+        let lease = |(job, fence): (Job, u64)| {
+            let stop = StopToken::new();
+            stop.follow(&session.lost);
+            if job.cancelled {
+                stop.stop();
+            }
+            let entry = Entry {
+                session: session.clone(),
+                fence,
+                stop: stop.clone(),
+            };
+            held.insert(job.id, entry);
+            Lease { job, fence, stop }
+        };
+        jobs.into_iter().map(lease).collect()
+    }
+
+    pub fn settle(&self, settled: &[Settlement], refused: &[u64]) {
+        let mut held = self.0.lock();
+        for Settlement {
+            id, fence, settle, ..
+        } in settled
+        {
+            let Some(entry) = held.get(id).filter(|entry| entry.fence == *fence) else {
+                continue;
+            };
+            if refused.contains(id) {
+                entry.stop.stop();
+            } else if matches!(settle, Settle::Note { .. }) {
+                continue;
+            }
+            held.remove(id);
+        }
+    }
+
+    pub fn holds(&self, id: u64, fence: u64) -> bool {
+        self.session(id, fence)
+            .is_some_and(|session| session.is_live())
+    }
+
+    pub fn stop(&self, id: u64) {
+        if let Some(entry) = self.0.lock().get(&id) {
+            entry.stop.stop();
+        }
+    }
+
+    /// Forgets the jobs of lost sessions, and tells whether any are left.
+    pub fn any(&self) -> bool {
+        let mut held = self.0.lock();
+        held.retain(|_, entry| !entry.session.lost.is_stopped());
+        !held.is_empty()
+    }
+
+    pub fn take(&self) -> HashMap<u64, Entry> {
+        std::mem::take(&mut self.0.lock())
+    }
+
+    fn session(&self, id: u64, fence: u64) -> Option<Arc<Session>> {
+        let held = self.0.lock();
+        let entry = held.get(&id).filter(|entry| entry.fence == fence)?;
+        Some(entry.session.clone())
+    }
+}

@@ -1,0 +1,271 @@
+//! [`Queue`] on the table of jobs.
+
+mod add;
+mod exchange;
+mod held;
+mod read;
+mod watch;
+
+use std::sync::{Arc, Weak};
+
+use postgres::Client;
+use uuid::Uuid;
+
+use super::call::{Call, bigint, bytes};
+use super::columns::Columns;
+use super::line::Line;
+use super::link::Failure;
+use super::schema::IDENTITY;
+use super::session::Sessions;
+use super::unavailable;
+use super::writer::Writer;
+use crate::store::StoreError;
+use crate::store::queue::{
+    Added, Edit, Enlist, Exchanged, Execution, Job, Queue, Settle, Settlement, Standing, Wake, Want,
+};
+use crate::sync::atomic::{AtomicUsize, Ordering};
+use add::NewJobs;
+use exchange::{Outcome, Returns};
+use held::Held;
+use read::{Reader, Seen};
+use watch::Watch;
+
+/// How often an edit starts over because its job changed, before it gives up.
+const MOST_CONFLICTS: u32 = 1000;
+
+/// Adds, exchanges and edits each have a line, so that one which waits for a lock stops no other.
+pub(super) struct Jobs {
+    identity: String,
+    reader: Arc<Reader>,
+    adds: Writer<NewJobs>,
+    exchanges: Line,
+    edits: Line,
+    held: Arc<Held>,
+    watch: Arc<Watch>,
+    /// How many more executions are recorded before the history is pruned.
+    until_pruning: AtomicUsize,
+}
+
+#[derive(Clone)]
+struct Name(Arc<str>, Uuid);
+
+impl Name {
+    fn bytes(&self) -> Vec<u8> {
+        bytes(&self.0)
+    }
+
+    /// Stands for this queue and a kind in the indexes. It is stored, so it must never change.
+    fn lane(&self, kind: &str) -> i64 {
+        let (high, low) = Uuid::new_v5(&self.1, kind.as_bytes()).as_u64_pair();
+        (high ^ low).cast_signed()
+    }
+}
+
+impl Jobs {
+    pub fn new(sessions: &Arc<Sessions>, identity: &str, name: &str) -> Self {
+        let reader = Arc::new(Reader {
+            server: sessions.server.clone(),
+            queue: Name(name.into(), Uuid::new_v5(&Uuid::nil(), name.as_bytes())),
+        });
+        let held = Arc::default();
+        Self {
+            identity: identity.to_owned(),
+            adds: Writer::new(sessions),
+            exchanges: Line::new(sessions),
+            edits: Line::new(sessions),
+            watch: Arc::new(Watch::new(&reader, &held)),
+            reader,
+            held,
+            until_pruning: AtomicUsize::new(0),
+        }
+    }
+
+    /// Pruning reads the whole history, so it waits until that has grown by a part of its limit.
+    fn should_prune(&self, recorded: usize, keep: usize) -> bool {
+        let left = self.until_pruning.load(Ordering::Relaxed);
+        let prune = recorded > left;
+        let left = if prune { keep / 4 } else { left - recorded };
+        self.until_pruning.store(left, Ordering::Relaxed);
+        prune
+    }
+
+    /// Returns `false` if the job has changed since it was seen.
+    fn apply(
+        &self,
+        seen: &Seen,
+        job: &Job,
+        removal: Option<&Execution>,
+    ) -> Result<bool, StoreError> {
+        add::checked_size(job)?;
+        let removal = removal.map(exchange::encode).transpose()?;
+        let running = seen.job.standing == Standing::Running;
+        let reply = self.edits.send("edit_job", |call, _| {
+            call.with(bigint(seen.job.id))
+                .with(seen.version.clone())
+                .with(running)
+                .with(removal.as_deref().map(bytes))
+                .with(bigint(job.due))
+                .with(bigint(job.interruptions))
+                .with(job.priority as i64)
+                .with(job.standing == Standing::Failed)
+                .with(job.paused)
+                .with(job.dormant)
+                .with(job.cancelled)
+                .with(bytes(&job.plan))
+                .with(bytes(&job.notes))
+                .with(bytes(&job.payload))
+        })?;
+        let applied = !reply.answer.is_empty();
+        if applied && running && job.cancelled {
+            self.held.stop(seen.job.id);
+            self.watch.tell_of_cancel();
+        } else if applied {
+            self.watch.tell();
+        }
+        Ok(applied)
+    }
+}
+
+impl Queue for Jobs {
+    fn add(&self, jobs: Vec<Job>) -> Result<Vec<Added>, StoreError> {
+        let added = self.adds.call(NewJobs::new(&self.reader.queue, jobs)?)?;
+        self.watch.tell();
+        Ok(added)
+    }
+
+    fn add_within(&self, jobs: Vec<Job>, unit: &mut dyn Enlist) -> Result<Vec<Added>, StoreError> {
+        let elsewhere = || {
+            unavailable(
+                "a job can be scheduled in a unit only if the unit is on the PostgreSQL database \
+                 of the scheduler's store",
+            )
+        };
+        let client = unit
+            .connection()
+            .and_then(|any| any.downcast_mut::<Client>());
+        let client = client.ok_or_else(elsewhere)?;
+        let jobs = [NewJobs::new(&self.reader.queue, jobs)?];
+        let call = NewJobs::arguments(&jobs, Call::default());
+        let sql = format!(
+            "SELECT {{schema}}.insert_jobs({}) FROM {{schema}}.layout WHERE {IDENTITY} = ${}",
+            call.placeholders(),
+            call.count() + 1,
+        );
+        let call = call.with(self.identity.clone());
+        let rows = call.sql(self.reader.server.in_schema(&sql)).run(client);
+        let rows = rows.map_err(|error| match error.code() {
+            Some(&postgres::error::SqlState::UNDEFINED_TABLE) => elsewhere(),
+            _ => Failure::from(error).error,
+        })?;
+        let answers: Vec<i64> = Columns::of(rows.first().ok_or_else(elsewhere)?).next()?;
+        Ok(answers.into_iter().map(add::added).collect())
+    }
+
+    fn committed(&self, _: &[u64]) -> Result<(), StoreError> {
+        self.watch.tell();
+        Ok(())
+    }
+
+    fn exchange(&self, settled: &[Settlement], want: &Want) -> Result<Exchanged, StoreError> {
+        let (returns, queue) = (Returns::settling(settled)?, &self.reader.queue);
+        let prune = self.should_prune(returns.recorded(), want.history);
+        let arguments = |call, _: &_| returns.arguments(call, queue, want, prune);
+        let reply = self.exchanges.send("exchange", arguments)?;
+        let lose = |_: &StoreError| {
+            reply
+                .session
+                .lose("it could not read the jobs that it leased")
+        };
+        let outcome = Outcome::read(&reply.answer, want).inspect_err(lose)?;
+        self.held.settle(settled, &outcome.refused);
+        if settled
+            .iter()
+            .any(|one| !matches!(one.settle, Settle::Note { .. }))
+        {
+            self.watch.tell();
+        }
+        let mut jobs = match outcome.leased.is_empty() {
+            true => Vec::new(),
+            false => self
+                .reader
+                .leased(reply.session.id, outcome.leased)
+                .inspect_err(lose)?,
+        };
+        jobs.sort_by_key(|(job, _)| (job.priority, job.due, job.id));
+        Ok(Exchanged {
+            leases: self.held.lease(&reply.session, jobs),
+            refused: outcome.refused,
+            next_due: outcome.next_due,
+        })
+    }
+
+    fn holds(&self, id: u64, fence: u64) -> bool {
+        self.held.holds(id, fence)
+    }
+
+    fn edit(&self, id: u64, decide: &mut dyn FnMut(&Job) -> Edit) -> Result<bool, StoreError> {
+        for _ in 0..MOST_CONFLICTS {
+            let Some(seen) = self.reader.get(id)? else {
+                return Ok(false);
+            };
+            let applied = match decide(&seen.job) {
+                Edit::Leave => true,
+                Edit::Replace(job) => self.apply(&seen, &job, None)?,
+                Edit::Remove(execution) => self.apply(&seen, &Job::default(), Some(&execution))?,
+            };
+            if applied {
+                return Ok(true);
+            }
+        }
+        Err(unavailable(format!(
+            "job {id} keeps changing, and was left as it is; try again"
+        )))
+    }
+
+    fn set_paused(&self, paused: bool) -> Result<(), StoreError> {
+        let arguments = |call: Call, _: &_| call.with(self.reader.queue.bytes()).with(paused);
+        self.edits.send("pause_queue", arguments)?;
+        self.watch.tell();
+        Ok(())
+    }
+
+    fn get(&self, id: u64) -> Result<Option<Job>, StoreError> {
+        Ok(self.reader.get(id)?.map(|seen| seen.job))
+    }
+
+    fn list(&self, after: u64, most: usize) -> Result<Vec<Job>, StoreError> {
+        self.reader.list(after, most)
+    }
+
+    fn history(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, StoreError> {
+        self.reader.history(job, most)
+    }
+
+    fn is_busy(&self, kinds: &[Arc<str>], now: u64) -> Result<bool, StoreError> {
+        self.reader.is_busy(kinds, now)
+    }
+
+    fn watch(&self, wake: Weak<Wake>) -> Result<(), StoreError> {
+        self.watch.start(wake)
+    }
+}
+
+impl Drop for Jobs {
+    /// The session may outlive this queue, so it must not go on holding the queue's jobs.
+    fn drop(&mut self) {
+        if self.held.any() {
+            let held = self.held.take();
+            held.values().for_each(|entry| entry.stop.stop());
+            let returns = Returns::abandoning(held.iter().map(|(&id, entry)| (id, entry.fence)));
+            let (queue, nothing) = (&self.reader.queue, Want::default());
+            let arguments = |call, _: &_| returns.arguments(call, queue, &nothing, false);
+            match self.exchanges.send("exchange", arguments) {
+                Ok(_) => self.watch.tell(),
+                Err(_) => held
+                    .values()
+                    .for_each(|entry| entry.session.lose("it could not give jobs back")),
+            }
+        }
+        self.watch.close();
+    }
+}
