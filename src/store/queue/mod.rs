@@ -8,6 +8,7 @@
 
 mod exchange;
 mod job;
+mod records;
 
 use std::any::Any;
 use std::sync::{Arc, Weak};
@@ -16,6 +17,12 @@ pub use exchange::{Exchanged, Lease, Settle, Settlement, Want};
 pub use job::{Added, Edit, Ending, Execution, Job, Priority, Standing};
 
 use super::{Store, StoreError, Write};
+
+/// The store's own queue of this name, or else one built on its records.
+pub(crate) fn open(store: Arc<dyn Store>, name: &str) -> Result<Arc<dyn Queue>, StoreError> {
+    let own = store.queue(name)?;
+    Ok(own.unwrap_or_else(|| Arc::new(records::RecordQueue::new(store, name))))
+}
 
 /// Called when a queue may have changed. It is quick, and never calls the queue.
 pub type Wake = dyn Fn() + Send + Sync;

@@ -1,0 +1,319 @@
+//! The thread that talks to the queue. Each round records what has ended and leases what there is
+//! room for, in one exchange.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Durable;
+use super::job::Submission;
+use super::leased::Leased;
+use super::room::Ahead;
+use crate::Retry;
+use crate::breaker::BreakerState;
+use crate::clock::{WALL_RECHECK, to_micros};
+use crate::error::catch;
+use crate::scheduler::board::Place;
+use crate::scheduler::engine::{State, Work, abandon, deadline, park_until};
+use crate::scheduler::time::{Now, Timeline};
+use crate::store::StoreError;
+use crate::store::queue::{Exchanged, Lease, Settlement, Want};
+use crate::sync::atomic::Ordering;
+use crate::sync::thread;
+
+/// What other threads leave for the feeder.
+#[derive(Default)]
+pub(super) struct Mailbox {
+    /// Each with the number that the feeder gave its lease.
+    pub settled: Vec<(u64, Settlement)>,
+    /// How many of those were run, and how long that took.
+    pub ran: usize,
+    pub busy: Duration,
+    pub submissions: Vec<Submission>,
+    /// Submissions that are not stored yet, here or in the feeder's hands.
+    pub unstored: usize,
+}
+
+pub(super) struct Feeder {
+    durable: Arc<Durable>,
+    /// The leases that have not ended, oldest first, and how many each handler has.
+    held: BTreeMap<u64, Arc<Leased>>,
+    held_of: Vec<usize>,
+    leases: u64,
+    unrecorded: Vec<Settlement>,
+    ahead: Ahead,
+    last_progress: Instant,
+    failures: u32,
+}
+
+/// When to look again, if nothing happens.
+struct Rest {
+    monotonic: Duration,
+    wall: u64,
+}
+
+impl Feeder {
+    pub fn new(durable: Arc<Durable>) -> Self {
+        Self {
+            held: BTreeMap::new(),
+            held_of: vec![0; durable.handlers.len()],
+            leases: 0,
+            unrecorded: Vec::new(),
+            ahead: Ahead::default(),
+            last_progress: Instant::now(),
+            failures: 0,
+            durable,
+        }
+    }
+
+    pub fn serve(mut self) {
+        let durable = self.durable.clone();
+        durable.engine.feeder.listen();
+        loop {
+            let closed = durable.engine.is_closed();
+            if closed {
+                durable.changes.announce();
+            }
+            self.read_mail();
+            let rest = self.round();
+            if closed && self.held.is_empty() {
+                break;
+            }
+            match rest {
+                Ok(rest) => self.rest(&rest),
+                Err(error) => self.back_off(&error),
+            }
+        }
+        if !self.unrecorded.is_empty() {
+            let (count, name) = (self.unrecorded.len(), &durable.name);
+            log::error!(
+                "queue {name:?}: the end of {count} jobs was not recorded; they will run again"
+            );
+        }
+        durable.stopped.store(true, Ordering::SeqCst);
+        durable.changes.announce();
+    }
+
+    fn read_mail(&mut self) {
+        let mut guard = self.durable.mailbox.lock();
+        let mail = std::mem::take(&mut *guard);
+        guard.unstored = mail.unstored;
+        drop(guard);
+        self.durable.store_submitted(mail.submissions);
+        if mail.ran > 0 {
+            self.last_progress = Instant::now();
+        } else if self.last_progress.elapsed() >= Ahead::PATIENCE {
+            self.ahead.reset();
+        }
+        self.ahead
+            .learn(mail.ran, mail.busy, self.durable.engine.workers);
+        for (number, settlement) in mail.settled {
+            if let Some(leased) = self.held.remove(&number) {
+                self.held_of[leased.handler] -= 1;
+            }
+            self.unrecorded.push(settlement);
+        }
+    }
+
+    fn round(&mut self) -> Result<Rest, StoreError> {
+        let engine = &self.durable.engine.clone();
+        // Breakers are asked outside the engine's lock, since their listeners take it.
+        let trying = self.durable.handlers.iter().map(|(kind, _)| {
+            let breaker = kind.settings.breaker.as_ref();
+            breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed)
+        });
+        let trying: Vec<_> = trying.collect();
+        let (now, surplus, want, hold) = engine.change(|state| {
+            let now = engine.advance(state);
+            let lanes = state.board.lanes.iter();
+            let hold = lanes.filter_map(|lane| lane.held_until()).min();
+            (
+                now,
+                self.take_surplus(state),
+                self.want(state, now, &trying),
+                hold,
+            )
+        });
+        surplus.into_iter().for_each(abandon);
+        let mut rest = Rest {
+            monotonic: hold.map_or(Duration::MAX, Duration::from_micros),
+            wall: u64::MAX,
+        };
+        let (recording, mut leases) = (!self.unrecorded.is_empty(), Vec::new());
+        if recording || want.most > 0 {
+            let exchanged = self.exchange(&want)?;
+            if let Some(due) = exchanged.next_due {
+                let wait = Duration::from_micros(due.saturating_sub(want.now)).min(WALL_RECHECK);
+                let deadline = Duration::from_micros(now.on(Timeline::Monotonic)) + wait;
+                (rest.monotonic, rest.wall) = (rest.monotonic.min(deadline), due);
+            }
+            leases = exchanged.leases;
+        }
+        let hungry = !want.kinds.is_empty() && leases.len() == want.most;
+        self.hand_out(leases, hungry);
+        if recording {
+            self.durable.changes.announce();
+        }
+        Ok(rest)
+    }
+
+    fn exchange(&mut self, want: &Want) -> Result<Exchanged, StoreError> {
+        let name = &self.durable.name;
+        let exchanged = catch(|| self.durable.queue.exchange(&self.unrecorded, want));
+        let exchanged = exchanged.map_err(StoreError::other)??;
+        for id in &exchanged.refused {
+            log::warn!("queue {name:?}: the lease of job {id} was lost, so it may run again");
+        }
+        if std::mem::take(&mut self.failures) > 0 {
+            log::info!("queue {name:?} works again");
+            self.durable.engine.feeder.raise();
+        }
+        self.unrecorded.clear();
+        Ok(exchanged)
+    }
+
+    /// The workers that stored jobs may count on. Jobs in memory that are running keep theirs; but
+    /// while others are queued no worker ever falls free, and stored jobs compete for them all.
+    fn free_workers(&self, state: &State) -> usize {
+        let counts = state.board.counts();
+        let taken = if counts.own_ready == 0 {
+            counts.own_running
+        } else {
+            0
+        };
+        let workers = self.durable.engine.workers.saturating_add(state.lent());
+        workers.saturating_sub(taken + self.held.len())
+    }
+
+    fn want(&self, state: &State, now: Now, trying: &[bool]) -> Want {
+        // Only a round that follows quick jobs leases ahead.
+        let ahead = if self.unrecorded.is_empty() {
+            0
+        } else {
+            self.ahead.get()
+        };
+        let beyond = self.held.len().saturating_sub(self.durable.engine.workers);
+        let most = self
+            .free_workers(state)
+            .saturating_add(ahead.saturating_sub(beyond));
+        // After a failure, results are recorded alone: a full store may have room for just those.
+        let failing = self.failures > 0 && !self.unrecorded.is_empty();
+        let wanting = !(state.closed || state.board.paused || failing);
+        let handlers = self.durable.handlers.iter().zip(trying).zip(&self.held_of);
+        let kinds = handlers.filter_map(|(((kind, _), trying), held)| {
+            let limit = match state.board.lanes[usize::from(kind.lane)].held_until() {
+                Some(_) => 0,
+                None if *trying => 1,
+                None => kind
+                    .settings
+                    .limit
+                    .unwrap_or(usize::MAX)
+                    .saturating_add(ahead),
+            };
+            let most = limit.saturating_sub(*held).min(most.max(1));
+            (wanting && most > 0).then(|| (kind.name.clone(), most))
+        });
+        let kinds: Vec<_> = kinds.collect();
+        Want {
+            now: now.on(Timeline::Wall),
+            most: if kinds.is_empty() { 0 } else { most },
+            kinds,
+            history: self.durable.history,
+        }
+    }
+
+    /// Takes the leased jobs that will not start soon off the board, the newest first.
+    fn take_surplus(&self, state: &mut State) -> Vec<Arc<dyn Work>> {
+        let workers = self.durable.engine.workers.saturating_add(state.lent());
+        let keep = match state.board.paused {
+            true => 0,
+            false => workers.saturating_add(2 * self.ahead.get()),
+        };
+        let mut surplus = self.held.len().saturating_sub(keep);
+        let is_held = |lane: u16| state.board.lanes[usize::from(lane)].held_until().is_some();
+        let lanes = self.durable.handlers.iter().map(|(kind, _)| kind.lane);
+        if surplus == 0 && !lanes.into_iter().any(is_held) {
+            return Vec::new();
+        }
+        let mut slots = Vec::new();
+        for leased in self.held.values().rev() {
+            let entry = state.find(leased.control());
+            let waiting = entry.is_some_and(|entry| entry.place != Place::Running);
+            if waiting && (surplus > 0 || is_held(self.durable.handlers[leased.handler].0.lane)) {
+                surplus = surplus.saturating_sub(1);
+                slots.push(leased.control().slot());
+            }
+        }
+        state.take(slots)
+    }
+
+    /// `hungry` says that the queue may have more than there was room for.
+    fn hand_out(&mut self, leases: Vec<Lease>, hungry: bool) {
+        let (durable, full) = (self.durable.clone(), self.held.len() + leases.len());
+        let mut jobs = Vec::with_capacity(leases.len());
+        for lease in leases {
+            self.leases += 1;
+            let Some((leased, terms, turn)) = Leased::new(&durable, self.leases, lease) else {
+                continue;
+            };
+            self.held_of[leased.handler] += 1;
+            self.held.insert(self.leases, leased.clone());
+            jobs.push((leased, terms, turn));
+        }
+        let leased_none = jobs.is_empty();
+        if full == 0 {
+            self.ahead.reset();
+        }
+        durable.engine.change(|state| {
+            if !state.closed {
+                let jobs = jobs.drain(..);
+                jobs.for_each(|(leased, terms, turn)| state.insert(leased, terms, turn));
+            }
+            // A worker may have fallen free since the room was counted, or a pause begun.
+            let free = self.free_workers(state) > 0;
+            state.feeder_waits = hungry && !free;
+            if (hungry && free) || (state.board.paused && !leased_none) {
+                durable.engine.feeder.raise();
+            }
+        });
+        jobs.into_iter().for_each(|(leased, ..)| abandon(leased));
+    }
+
+    fn rest(&self, rest: &Rest) {
+        let engine = &self.durable.engine;
+        if self.held.len() > engine.workers {
+            if !engine.feeder.take() {
+                thread::park_timeout(Ahead::PATIENCE);
+                engine.feeder.take();
+            }
+            return;
+        }
+        let clock = &engine.clock;
+        while !engine.feeder.take()
+            && clock.monotonic() < rest.monotonic
+            && to_micros(clock.now()) < rest.wall
+        {
+            clock.park_until(rest.monotonic);
+        }
+    }
+
+    /// Waits in real time, and takes little notice of wake-ups, so that a dead store is not hammered.
+    fn back_off(&mut self, error: &StoreError) {
+        const RETRY: Retry =
+            Retry::forever().backoff(Duration::from_millis(20), Duration::from_secs(5));
+        if self.failures == 0 {
+            log::error!(
+                "queue {:?} failed, and will be tried again: {error}",
+                self.durable.name
+            );
+        }
+        self.failures = self.failures.saturating_add(1);
+        let (engine, held) = (&self.durable.engine, self.held.len());
+        let until = RETRY.delay_after(self.failures).and_then(deadline);
+        park_until(until, || {
+            engine.feeder.take();
+            let mailbox = self.durable.mailbox.lock();
+            !mailbox.submissions.is_empty() || (engine.is_closed() && mailbox.settled.len() == held)
+        });
+    }
+}

@@ -1,0 +1,310 @@
+//! A leased job on the board: its attempt, and the settlement that follows.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Durable;
+use super::notes::{NEVER, Notes, plan_of};
+use crate::error::{catch, summary};
+use crate::scheduler::board::{Terms, Turn};
+use crate::scheduler::control::Control;
+use crate::scheduler::engine::{Shift, Work};
+use crate::scheduler::plan::Plan;
+use crate::scheduler::policy::{Attempt, Next, Tally};
+use crate::scheduler::time::micros_up;
+use crate::scheduler::{JobContext, Priority};
+use crate::store::queue::{Edit, Ending, Execution, Job, Lease, Settle, Settlement, Want};
+use crate::store::{StoreError, StoreErrorKind};
+use crate::sync::Mutex;
+use crate::{BoxError, Retry};
+
+/// For a kind that was given no policy.
+const RETRY: Retry = Retry::times(5).backoff(Duration::from_secs(1), Duration::from_secs(3600));
+
+/// After this many interruptions a job is under suspicion of killing the process.
+const SUSPICIOUS: u32 = 2;
+
+pub(super) struct Leased {
+    control: Control,
+    kind: Arc<str>,
+    /// Its place among the handlers.
+    pub handler: usize,
+    /// Taken by whoever ends it, so that the board does not keep the store open.
+    held: Mutex<Option<Held>>,
+}
+
+/// A leased job in a worker's hands.
+pub(in crate::scheduler) struct Held {
+    pub(super) durable: Arc<Durable>,
+    pub(super) lease: Lease,
+    pub(super) notes: Notes,
+    number: u64,
+    started: u64,
+}
+
+/// A change to the job, and how its attempt ended, if that is history.
+type Verdict = (Settle, Option<Ending>);
+
+impl Leased {
+    /// `None` if the queue leased a kind that was not asked for.
+    pub fn new(
+        durable: &Arc<Durable>,
+        number: u64,
+        lease: Lease,
+    ) -> Option<(Arc<Self>, Terms, Turn)> {
+        let (job, handlers) = (&lease.job, &durable.handlers);
+        let handler = handlers
+            .binary_search_by(|(kind, _)| kind.name.cmp(&job.kind))
+            .ok()?;
+        let terms = Terms {
+            lane: handlers[handler].0.lane,
+            // Suspects run one at a time, under the one key that no user can give.
+            serial: (job.interruptions >= SUSPICIOUS).then(Arc::default),
+            stored: true,
+        };
+        let turn = Turn {
+            priority: job.priority,
+            ..Turn::default()
+        };
+        let leased = Self {
+            control: Control::leased(job.id, &lease.stop),
+            kind: job.kind.clone(),
+            handler,
+            held: Mutex::new(Some(Held {
+                durable: durable.clone(),
+                lease,
+                notes: Notes::default(),
+                number,
+                started: 0,
+            })),
+        };
+        Some((Arc::new(leased), terms, turn))
+    }
+
+    fn attempt(&self, held: &mut Held, shift: &Shift) -> Verdict {
+        let (durable, job) = (held.durable.clone(), &held.lease.job);
+        let plan = match Notes::of(job).and_then(|notes| Ok((notes, plan_of(job)?))) {
+            Ok((notes, plan)) => {
+                held.notes = notes;
+                plan
+            }
+            Err(error) => return held.fail(format!("this version cannot run the job: {error}")),
+        };
+        let (kind, handler) = &durable.handlers[self.handler];
+        let retry = kind.settings.retry.unwrap_or(RETRY);
+        let first = held.notes.tally.attempts == 0;
+        if first {
+            held.notes.tally.occurrence = job.due;
+        }
+        if !durable.queue.holds(job.id, held.lease.fence) {
+            return (Settle::Release, None);
+        }
+        if held.is_cancelled() {
+            return self.cancel(held);
+        }
+        if held.lease.stop.is_stopped() {
+            return (Settle::Release, None);
+        }
+        let job = &held.lease.job;
+        let fresh = first && job.interruptions == 0;
+        if fresh
+            && plan
+                .as_ref()
+                .is_some_and(|plan| plan.skips(job.due, held.started))
+        {
+            return held.follow(Attempt::Skipped, &retry, plan.as_ref());
+        }
+        if held.notes.deaths >= durable.deaths {
+            return held.set_aside(plan.as_ref());
+        }
+        let Some(admitted) = shift.admit() else {
+            return (Settle::Release, None);
+        };
+        if job.interruptions >= SUSPICIOUS {
+            held.notes.deaths += 1;
+            if held.note().is_err() {
+                return (Settle::Release, None);
+            }
+        }
+        self.control
+            .set_attempts(held.notes.attempts(&held.lease.job));
+        let stop = held.lease.stop.clone();
+        let cx = JobContext {
+            engine: shift.engine,
+            control: &self.control,
+            lease: Some(&stop),
+            listener: None,
+        };
+        let (attempt, result) = admitted.attempt(&cx, || handler.run(held, &cx));
+        (held.notes.tally.attempts, held.notes.deaths) = (cx.attempt(), 0);
+        if result.is_err() && held.is_cancelled() {
+            return self.cancel(held);
+        }
+        if attempt == Attempt::Failed && stop.is_stopped() {
+            // It stopped because it was asked to, so it spends no attempt and keeps its place.
+            return (held.again(held.lease.job.due, None, false), None);
+        }
+        if !matches!(attempt, Attempt::Snoozed(_)) {
+            held.notes.error = result.err().map(|error| summary(&error));
+        }
+        held.follow(attempt, &retry, plan.as_ref())
+    }
+
+    fn cancel(&self, held: &mut Held) -> Verdict {
+        let durable = held.durable.clone();
+        let undone = catch(|| durable.handlers[self.handler].1.undo(held));
+        match undone.map_err(BoxError::from).and_then(|undone| undone) {
+            Ok(()) => (Settle::Remove, Some(Ending::Cancelled)),
+            Err(error) => held.fail(summary(&error)),
+        }
+    }
+}
+
+impl Work for Leased {
+    fn control(&self) -> &Control {
+        &self.control
+    }
+
+    fn kind(&self) -> Option<Arc<str>> {
+        Some(self.kind.clone())
+    }
+
+    fn run(&self, shift: &Shift) -> bool {
+        let held = self.held.lock().take();
+        if let Some(mut held) = held {
+            let timer = Instant::now();
+            held.started = held.durable.now();
+            let verdict = catch(|| self.attempt(&mut held, shift));
+            let verdict = verdict.unwrap_or_else(|panic| held.fail(panic.to_string()));
+            let ran = self.control.attempts() > 0;
+            held.settle(
+                verdict,
+                ran.then(|| timer.elapsed()),
+                self.control.attempts(),
+            );
+        }
+        true
+    }
+
+    fn abandon(&self) {
+        let held = self.held.lock().take();
+        if let Some(held) = held {
+            held.settle((Settle::Release, None), None, 0);
+        }
+    }
+}
+
+impl Held {
+    /// Whether a cancel has been recorded. A lost lease and a shutdown stop the job too.
+    pub(super) fn is_cancelled(&self) -> bool {
+        let Lease { job, stop, .. } = &self.lease;
+        let stored = || self.durable.queue.get(job.id).ok().flatten();
+        job.cancelled || (stop.is_stopped() && stored().is_some_and(|job| job.cancelled))
+    }
+
+    /// Records the notes now, and keeps the lease.
+    pub(super) fn note(&self) -> Result<(), StoreError> {
+        let notes = self.notes.text();
+        let want = Want {
+            history: self.durable.history,
+            ..Want::default()
+        };
+        let settlement = self.settlement(Settle::Note { notes }, None);
+        match self.durable.queue.exchange(&[settlement], &want)?.refused[..] {
+            [] => Ok(()),
+            _ => Err(StoreError::new(
+                StoreErrorKind::Lost,
+                "the job's lease was lost",
+            )),
+        }
+    }
+
+    fn follow(&mut self, attempt: Attempt, retry: &Retry, plan: Option<&Plan>) -> Verdict {
+        let ending = match attempt {
+            Attempt::Succeeded => Some(Ending::Succeeded),
+            Attempt::Snoozed(_) | Attempt::Skipped => None,
+            _ => Some(Ending::Failed),
+        };
+        let now = self.durable.now();
+        let settle = match self.notes.tally.next(attempt, retry, plan, |_| now) {
+            Next::End if ending == Some(Ending::Failed) => Settle::Fail {
+                notes: self.notes.text(),
+            },
+            Next::End => return (Settle::Remove, ending.or(Some(Ending::Cancelled))),
+            Next::Retry(wait) => self.again(now.saturating_add(micros_up(wait)), None, false),
+            Next::Last => self.again(now, Some(Priority::Low), false),
+            Next::Occurrence(due) => self.again(due, None, plan.is_some_and(Plan::is_endless)),
+        };
+        (settle, ending)
+    }
+
+    fn again(&mut self, due: u64, lowered: Option<Priority>, dormant: bool) -> Settle {
+        let own = self.notes.priority.unwrap_or(self.lease.job.priority);
+        self.notes.priority = lowered.map(|_| own);
+        Settle::Again {
+            due: due.min(NEVER),
+            priority: lowered.unwrap_or(own),
+            dormant,
+            notes: self.notes.text(),
+        }
+    }
+
+    fn fail(&mut self, error: String) -> Verdict {
+        self.notes.error = Some(error);
+        let notes = self.notes.text();
+        (Settle::Fail { notes }, Some(Ending::Failed))
+    }
+
+    /// A recurring job is paused instead of failed, or the next start would register it afresh.
+    fn set_aside(&mut self, plan: Option<&Plan>) -> Verdict {
+        let (job, deaths) = (&self.lease.job, std::mem::take(&mut self.notes.deaths));
+        log::error!(
+            "job {} is set aside, since the process keeps dying in it",
+            job.id
+        );
+        self.notes.tally.attempts = self.notes.attempts(job) - 1;
+        let (id, due) = (job.id, job.due);
+        let failed = self.fail(format!(
+            "set aside: the process died {deaths} times in this job"
+        ));
+        let mut pause = |job: &Job| {
+            Edit::Replace(Job {
+                paused: true,
+                ..job.clone()
+            })
+        };
+        if plan.is_some_and(Plan::is_endless) && self.durable.queue.edit(id, &mut pause).is_ok() {
+            self.notes.tally = Tally::default();
+            return (self.again(due, None, true), Some(Ending::Failed));
+        }
+        failed
+    }
+
+    fn settlement(&self, settle: Settle, execution: Option<Execution>) -> Settlement {
+        Settlement {
+            id: self.lease.job.id,
+            fence: self.lease.fence,
+            settle,
+            execution,
+        }
+    }
+
+    fn settle(mut self, (settle, ending): Verdict, took: Option<Duration>, attempt: u32) {
+        let execution = ending.map(|ending| Execution {
+            job: self.lease.job.id,
+            kind: self.lease.job.kind.clone(),
+            attempt,
+            started: self.started.min(NEVER),
+            ended: self.durable.now().min(NEVER),
+            ending,
+            error: self.notes.error.take().filter(|_| ending == Ending::Failed),
+        });
+        let settlement = self.settlement(settle, execution);
+        let mut mailbox = self.durable.mailbox.lock();
+        mailbox.settled.push((self.number, settlement));
+        mailbox.ran += usize::from(took.is_some());
+        mailbox.busy += took.unwrap_or_default();
+        drop(mailbox);
+        self.durable.engine.feeder.raise();
+    }
+}

@@ -1,0 +1,65 @@
+//! What the scheduler writes in a stored job's notes and plan.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::scheduler::Priority;
+use crate::scheduler::plan::Plan;
+use crate::scheduler::policy::Tally;
+use crate::store::queue::Job;
+use crate::{DataError, text};
+
+/// The latest time that a queue takes, which stands for never.
+pub(super) const NEVER: u64 = i64::MAX.cast_unsigned();
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Notes {
+    pub tally: Tally,
+    /// Attempts that were begun under suspicion and have not ended.
+    pub deaths: u32,
+    /// Its own priority, while it is put last after a failed trial.
+    pub priority: Option<Priority>,
+    /// The last error's message.
+    pub error: Option<String>,
+    pub run: RunNotes,
+}
+
+/// Ties a job to the run of its transaction.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct RunNotes {
+    /// How many of its runs have ended and been discarded.
+    pub ended: u64,
+    /// A run is stored, and has not ended.
+    pub open: bool,
+    /// The result of a run that may not have been discarded yet.
+    pub result: Option<Result<(), String>>,
+}
+
+impl Notes {
+    pub fn of(job: &Job) -> Result<Self, DataError> {
+        match job.notes.is_empty() {
+            true => Ok(Self::default()),
+            false => text::decode(&job.notes),
+        }
+    }
+
+    pub fn text(&self) -> Arc<str> {
+        let text = text::write(self).expect("plain fields are written as RON");
+        text.into()
+    }
+
+    /// How many attempts of this occurrence have been recorded, the running one included.
+    pub fn attempts(&self, job: &Job) -> u32 {
+        let running = job.standing == crate::store::queue::Standing::Running;
+        let unsettled = job.interruptions.saturating_add(running.into());
+        self.tally.attempts.saturating_add(unsettled)
+    }
+}
+
+pub(super) fn plan_of(job: &Job) -> Result<Option<Plan>, DataError> {
+    let plan = (!job.plan.is_empty()).then(|| text::decode(&job.plan));
+    plan.transpose()
+}

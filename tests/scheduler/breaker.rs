@@ -1,0 +1,183 @@
+//! Jobs that are tied to a breaker, in memory and durable.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use holdfast::scheduler::*;
+use holdfast::testing::ManualClock;
+use holdfast::{BoxError, Breaker, BreakerState, Retry, permanent};
+
+use crate::stores::AnyStore;
+use crate::support::*;
+
+/// A job that fails even when the dependency is up.
+const POISON: u32 = 666;
+/// One that says so.
+const REJECTED: u32 = 400;
+
+/// Jobs with no retries, which call a dependency whose breaker opens at the first failure.
+struct Rig {
+    scheduler: Scheduler,
+    clock: ManualClock,
+    breaker: Breaker,
+    online: Arc<AtomicBool>,
+    calls: Log,
+}
+
+fn call(online: &AtomicBool, number: u32) -> Result<(), BoxError> {
+    match number {
+        REJECTED => Err(permanent("rejected")),
+        _ if number == POISON || !online.load(SeqCst) => Err("unreachable".into()),
+        _ => Ok(()),
+    }
+}
+
+impl Rig {
+    fn new(store: Option<AnyStore>, workers: usize, error_threshold: u32) -> Self {
+        let (clock, calls) = (ManualClock::new(), Log::default());
+        let breaker = Breaker::builder("api").error_threshold(error_threshold);
+        let breaker = breaker
+            .reset_timeout(MINUTE)
+            .clock(clock.clone())
+            .build()
+            .unwrap();
+        let online = Arc::new(AtomicBool::new(false));
+        let builder = Scheduler::builder().workers(workers).clock(clock.clone());
+        let builder = builder.retry(&NUMBER, Retry::never().fixed(SECOND));
+        let mut builder = builder.breaker(&NUMBER, breaker.clone());
+        if let Some(store) = store {
+            let online = online.clone();
+            let handler = calls.handler_with(move |number, _| call(&online, number));
+            builder = builder.store(store).handle(&NUMBER, handler);
+        }
+        let scheduler = builder.build().unwrap();
+        Self {
+            scheduler,
+            clock,
+            breaker,
+            online,
+            calls,
+        }
+    }
+
+    fn schedule(&self, number: u32, priority: Priority) {
+        if self.scheduler.stored().is_ok() {
+            self.scheduler
+                .durable(&NUMBER, &number)
+                .priority(priority)
+                .schedule()
+                .unwrap();
+        } else {
+            let online = self.online.clone();
+            let handler = self
+                .calls
+                .handler_with(move |number, _| call(&online, number));
+            let job = self.scheduler.job(move |cx| handler(number, cx));
+            job.kind(&NUMBER).priority(priority).schedule().unwrap();
+        }
+    }
+
+    /// Waits until this many calls have been made and recorded.
+    fn await_calls(&self, calls: usize) {
+        let recorded = || {
+            let jobs = self.scheduler.snapshot().unwrap();
+            jobs.iter().all(|job| job.state != JobState::Running)
+        };
+        eventually(|| self.calls.len() >= calls && recorded());
+        assert_eq!(self.calls.len(), calls);
+    }
+}
+
+fn an_outage_spends_no_attempt_and_each_reset_releases_one_trial(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 4, 1);
+    rig.schedule(0, Priority::Medium);
+    rig.await_calls(1);
+    (1..20).for_each(|number| rig.schedule(number, Priority::Medium));
+    let others: Vec<_> = (0..4).map(|_| occupy(&rig.scheduler)).collect();
+    drop(others);
+    for calls in 2..30 {
+        rig.clock.advance(MINUTE);
+        rig.await_calls(calls);
+        assert_eq!(rig.breaker.state(), BreakerState::Open);
+    }
+    rig.online.store(true, SeqCst);
+    rig.clock.advance(MINUTE);
+    rig.scheduler.wait_all();
+    let mut delivered = rig.calls.read().split_off(29);
+    delivered.sort_unstable();
+    assert_eq!(delivered, (0..20).collect::<Vec<_>>());
+    assert_eq!(rig.breaker.state(), BreakerState::Closed);
+}
+
+fn a_job_that_always_fails_does_not_hold_the_others_back(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 1, 1);
+    rig.online.store(true, SeqCst);
+    rig.schedule(POISON, Priority::High);
+    rig.await_calls(1);
+    rig.scheduler.pause();
+    (1..4).for_each(|number| rig.schedule(number, Priority::Low));
+    rig.clock.advance(MINUTE);
+    rig.scheduler.resume();
+    rig.await_calls(2);
+    rig.clock.advance(MINUTE);
+    rig.await_calls(6);
+    assert_eq!(rig.calls.read(), [POISON, POISON, 1, 2, 3, POISON]);
+}
+
+fn counted_failures_back_off_and_a_permanent_error_is_not_counted(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 1, 100);
+    rig.schedule(REJECTED, Priority::Medium);
+    rig.scheduler.wait_all();
+    assert_eq!(rig.breaker.snapshot().failures, 0);
+    rig.schedule(1, Priority::Medium);
+    for calls in 2..6 {
+        rig.await_calls(calls);
+        assert_eq!(
+            rig.scheduler.snapshot().unwrap()[0].state,
+            JobState::Scheduled
+        );
+        rig.online.store(calls == 5, SeqCst);
+        rig.clock.advance(SECOND);
+    }
+    rig.scheduler.wait_all();
+    assert_eq!(rig.calls.read(), [REJECTED, 1, 1, 1, 1, 1]);
+}
+
+fn closing_the_breaker_by_hand_releases_the_jobs(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 2, 1);
+    rig.online.store(true, SeqCst);
+    rig.breaker.hold_open();
+    (0..3).for_each(|number| rig.schedule(number, Priority::Medium));
+    assert!(!rig.scheduler.wait_all_timeout(Duration::from_millis(30)));
+    assert_eq!(rig.calls.len(), 0);
+    rig.breaker.force(BreakerState::Closed);
+    rig.scheduler.wait_all();
+    assert_eq!(rig.calls.len(), 3);
+}
+
+macro_rules! of_both_sorts {
+    ($($name:ident),*) => {
+        mod not_stored {$(
+            #[test]
+            fn $name() {
+                super::$name(None);
+            }
+        )*}
+
+        mod stored {
+            on_every_store! {$(
+                fn $name(store) {
+                    super::$name(Some(store));
+                }
+            )*}
+        }
+    };
+}
+
+of_both_sorts!(
+    an_outage_spends_no_attempt_and_each_reset_releases_one_trial,
+    a_job_that_always_fails_does_not_hold_the_others_back,
+    counted_failures_back_off_and_a_permanent_error_is_not_counted,
+    closing_the_breaker_by_hand_releases_the_jobs
+);
