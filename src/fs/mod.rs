@@ -3,8 +3,6 @@
 //! The calls are those of `std::fs`, and none follows a final symlink unless it says so. What
 //! differs between operating systems is in `platform`.
 
-#![allow(dead_code)]
-
 /// In tests, hands the call to the simulated disk that is mounted over `path`, if there is one.
 macro_rules! simulated {
     ($path:expr, |$disk:ident| $call:expr) => {
@@ -24,10 +22,8 @@ use std::ffi::OsString;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-#[allow(unused_imports)]
 pub(crate) use file::{File, Lock};
-#[allow(unused_imports)]
-pub(crate) use platform::{REPLACES_OPEN_FILES, is_in_use, nearest_mode};
+pub(crate) use platform::{REPLACES_OPEN_FILES, is_foreign_folder, is_in_use, nearest_mode};
 
 /// Who may use a new file or folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -154,7 +150,7 @@ pub(crate) fn create_dir_all_synced(path: &Path, access: Access) -> io::Result<(
             break;
         }
         match sync_dir(parent) {
-            Err(error) if platform::is_foreign_folder(&error) => break,
+            Err(error) if is_foreign_folder(&error) => break,
             other => other?,
         }
     }
@@ -180,21 +176,20 @@ pub(crate) fn create_dir_all(path: &Path, access: Access) -> io::Result<()> {
 /// Makes a folder's entries durable: creations, renames and removals. Does nothing on Windows.
 #[track_caller]
 pub(crate) fn sync_dir(folder: &Path) -> io::Result<()> {
-    simulated!(folder, |disk| disk.sync_dir(folder, None));
-    platform::sync_dir(folder, None)
+    simulated!(folder, |disk| disk.sync_dir(folder));
+    platform::sync_dir(folder)
 }
 
-/// Sets a folder's permissions, then syncs them and its entries. Does nothing on Windows.
-#[track_caller]
-pub(crate) fn sync_dir_with_mode(folder: &Path, mode: Option<u32>) -> io::Result<()> {
-    simulated!(folder, |disk| disk.sync_dir(folder, mode));
-    platform::sync_dir(folder, mode)
+/// Sets a folder's permissions. They are durable after `sync_dir`. Does nothing on Windows.
+pub(crate) fn set_dir_mode(folder: &Path, mode: u32) -> io::Result<()> {
+    simulated!(folder, |disk| disk.set_dir_mode(folder, mode));
+    platform::set_dir_mode(folder, mode)
 }
 
 /// Renames, replacing a file at `to`.
 pub(crate) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     simulated!(from, |disk| disk.rename(from, to));
-    platform::patiently(|| std::fs::rename(from, to))
+    platform::rename(from, to)
 }
 
 /// Removes a file, even a read-only one, or a symlink.

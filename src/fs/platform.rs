@@ -21,7 +21,7 @@ pub(super) fn kind(kind: std::fs::FileType) -> Kind {
 }
 
 /// Whether a folder's failed sync shows that this process does not write to it.
-pub(super) fn is_foreign_folder(error: &io::Error) -> bool {
+pub(crate) fn is_foreign_folder(error: &io::Error) -> bool {
     matches!(
         error.kind(),
         ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
@@ -132,13 +132,12 @@ mod os {
         })
     }
 
-    pub fn sync_dir(folder: &Path, mode: Option<u32>) -> io::Result<()> {
+    pub fn set_dir_mode(folder: &Path, mode: u32) -> io::Result<()> {
+        std::fs::set_permissions(folder, std::fs::Permissions::from_mode(mode))
+    }
+
+    pub fn sync_dir(folder: &Path) -> io::Result<()> {
         let folder = open_with(folder, OFlags::DIRECTORY)?;
-        if let Some(mode) = mode
-            && describe(&folder.metadata()?).mode != mode
-        {
-            set_mode(&folder, mode)?;
-        }
         sync(&folder, File::sync_all).or_else(|error| {
             match Errno::from_io_error(&error) {
                 // The file system has no way to sync a folder.
@@ -148,8 +147,8 @@ mod os {
         })
     }
 
-    pub fn patiently(call: impl Fn() -> io::Result<()>) -> io::Result<()> {
-        call()
+    pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+        std::fs::rename(from, to)
     }
 
     pub fn remove_file(path: &Path) -> io::Result<()> {
@@ -254,31 +253,41 @@ mod os {
     }
 
     /// Windows documents no way to sync a folder. NTFS logs changes to folders in order.
-    pub fn sync_dir(_: &Path, _: Option<u32>) -> io::Result<()> {
+    pub fn sync_dir(_: &Path) -> io::Result<()> {
         Ok(())
     }
 
-    /// Whether the error can mean that another program has the file, or one below it, open.
-    pub fn is_in_use(error: &io::Error) -> bool {
-        const ACCESS_DENIED: i32 = 5;
-        const SHARING_VIOLATION: i32 = 32;
-        matches!(
-            error.raw_os_error(),
-            Some(ACCESS_DENIED | SHARING_VIOLATION)
-        )
+    pub fn set_dir_mode(_: &Path, _: u32) -> io::Result<()> {
+        Ok(())
     }
 
-    /// Virus scanners and indexers open new files for a moment, so try for about half a second.
-    pub fn patiently(call: impl Fn() -> io::Result<()>) -> io::Result<()> {
-        for doubling in 0..9 {
-            match call() {
-                Err(error) if is_in_use(&error) => {
-                    std::thread::sleep(Duration::from_millis(1 << doubling));
-                }
-                other => return other,
+    const ACCESS_DENIED: i32 = 5;
+    const SHARING_VIOLATION: i32 = 32;
+
+    /// Whether the error can mean that another program is using the entry.
+    pub fn is_in_use(error: &io::Error) -> bool {
+        error.kind() == ErrorKind::ResourceBusy || error.raw_os_error() == Some(SHARING_VIOLATION)
+    }
+
+    /// Virus scanners and indexers open new files for a moment, so this tries for half a second.
+    /// "Access denied" is what a folder answers while a file in it is open.
+    pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+        let mut pauses = (0..9).map(|doubling| Duration::from_millis(1 << doubling));
+        loop {
+            let Err(error) = std::fs::rename(from, to) else {
+                return Ok(());
+            };
+            if !matches!(
+                error.raw_os_error(),
+                Some(ACCESS_DENIED | SHARING_VIOLATION)
+            ) {
+                return Err(error);
+            }
+            match pauses.next() {
+                Some(pause) => std::thread::sleep(pause),
+                None => return Err(io::Error::new(ErrorKind::ResourceBusy, error)),
             }
         }
-        call()
     }
 
     pub fn remove_file(path: &Path) -> io::Result<()> {

@@ -112,15 +112,18 @@ impl Mounted {
         self.change(|machine| machine.create(path, node).map(drop))
     }
 
+    pub fn set_dir_mode(&self, path: &Path, mode: u32) -> io::Result<()> {
+        self.change(|Machine { volume, .. }| {
+            volume.node_mut(volume.resolve(path, true)?.0).mode = mode;
+            Ok(())
+        })
+    }
+
     #[track_caller]
-    pub fn sync_dir(&self, path: &Path, mode: Option<u32>) -> io::Result<()> {
+    pub fn sync_dir(&self, path: &Path) -> io::Result<()> {
         let site = Location::caller();
         self.change(|machine| {
             let folder = machine.volume.readable_folder(path)?;
-            if let Some(mode) = mode {
-                machine.volume.node_mut(folder).mode = mode;
-                machine.changed();
-            }
             if machine.syncs_at(site) {
                 machine.volume.sync_folder(folder);
             }
