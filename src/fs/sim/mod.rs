@@ -139,10 +139,6 @@ impl Disk {
         !std::mem::take(&mut self.machine().faults).is_empty()
     }
 
-    pub fn has_crashed(&self) -> bool {
-        self.machine().crashed
-    }
-
     pub fn make_room(&self) {
         self.machine().full = false;
     }
