@@ -4,6 +4,7 @@
 mod common;
 
 mod calls;
+mod example;
 mod keyed;
 mod model;
 mod monitoring;

@@ -1,0 +1,37 @@
+//! The fetcher example, over real sockets.
+
+#[test]
+fn the_fetcher_falls_back_on_its_cache_until_the_server_heals() {
+    let output = std::process::Command::new(crate::common::example("fetcher"))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let expected = r#"server: Healthy
+        tea: fresh {"price":100}
+        unicorn: nothing (http status: 404)
+        unicorn: nothing (http status: 404)
+        server: Slow
+        tea: cached {"price":100} (a call through breaker "prices" timed out
+        breaker "prices" went from closed to open
+        tea: cached {"price":100} (a call through breaker "prices" timed out
+        tea: cached {"price":100} (breaker "prices" is open
+        server: Failing
+        breaker "prices" went from open to half-open
+        breaker "prices" went from half-open to open
+        tea: cached {"price":100} (http status: 500)
+        tea: cached {"price":100} (breaker "prices" is open
+        server: Healthy
+        breaker "prices" went from open to half-open
+        tea: fresh {"price":106}
+        breaker "prices" went from half-open to closed
+        tea: fresh {"price":107}
+        the server saw 8 requests, and was spared 2"#;
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert_eq!(said.lines().count(), expected.lines().count(), "{said}");
+    for (line, start) in said.lines().zip(expected.lines()) {
+        assert!(
+            line.trim().starts_with(start.trim()),
+            "no {start:?} in:\n{said}"
+        );
+    }
+}
