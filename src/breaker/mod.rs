@@ -134,7 +134,7 @@ impl Breaker {
     /// let text = String::from("42");
     /// assert_eq!(holdfast::Breaker::default().call_inline(|| text.parse::<u8>()), Ok(42));
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn call_inline<T, E: 'static>(
         &self,
         work: impl FnOnce() -> Result<T, E>,
@@ -154,7 +154,7 @@ impl Breaker {
     /// });
     /// assert_eq!((status, breaker.snapshot().failures), (Ok(503), 1));
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn call_inline_with<T, E>(
         &self,
         work: impl FnOnce() -> Result<T, E>,

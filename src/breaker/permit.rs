@@ -16,34 +16,38 @@ pub(super) struct Admission<S: Deref<Target = Shared>> {
 }
 
 impl<S: Deref<Target = Shared>> Admission<S> {
-    #[inline]
+    #[inline(always)]
     pub fn new(breaker: S) -> Result<Self, CallError> {
         let pass = Some(breaker.admit()?);
         Ok(Self { breaker, pass })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn finish(mut self, end: End) {
-        let pass = self.pass.take();
-        if let Some(pass) = pass {
+        if let Some(pass) = self.pass.take() {
             self.breaker.record(pass, end);
         }
     }
 }
 
 impl<S: Deref<Target = Shared>> Drop for Admission<S> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.breaker.leave();
         if let Some(pass) = self.pass {
-            let outcome = if std::thread::panicking() {
-                CountAs::Failure
-            } else {
-                CountAs::Nothing
-            };
-            self.breaker.record(pass, End::Counted(outcome));
+            record_dropped(&self.breaker, pass);
         }
     }
+}
+
+#[cold]
+fn record_dropped(breaker: &Shared, pass: Pass) {
+    let outcome = if std::thread::panicking() {
+        CountAs::Failure
+    } else {
+        CountAs::Nothing
+    };
+    breaker.record(pass, End::Counted(outcome));
 }
 
 /// Leave to make one call, which may start in one place and end in another. It has no timeout.

@@ -25,6 +25,8 @@ pub(super) struct Shared {
     /// The circuit's epoch while it is closed.
     gate: AtomicU64,
     quick_successes: Counter,
+    /// A copy of the setting, one load nearer.
+    max_concurrent: Option<usize>,
     /// Kept only under a limit on concurrent calls.
     running: AtomicUsize,
     locked: Mutex<Locked>,
@@ -65,6 +67,7 @@ impl Shared {
             workers: Workers::new(name, &settings),
             gate: AtomicU64::new(gate_of(&circuit)),
             quick_successes: Counter::default(),
+            max_concurrent: settings.max_concurrent,
             running: AtomicUsize::new(0),
             locked: Mutex::new(Locked {
                 circuit,
@@ -78,13 +81,13 @@ impl Shared {
     }
 
     /// Lets a call through. It owes one [`record`](Self::record) and one [`leave`](Self::leave).
-    #[inline]
+    #[inline(always)]
     pub fn admit(&self) -> Result<Pass, CallError> {
         let pass = match self.gate.load(Ordering::Acquire) {
             SHUT => self.ask_circuit()?,
             epoch => Pass::closed(epoch),
         };
-        if let Some(limit) = self.settings.max_concurrent {
+        if let Some(limit) = self.max_concurrent {
             self.enter(pass, limit)?;
         }
         Ok(pass)
@@ -113,14 +116,14 @@ impl Shared {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn leave(&self) {
-        if self.settings.max_concurrent.is_some() {
+        if self.max_concurrent.is_some() {
             self.running.fetch_sub(1, Ordering::Release);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn record(&self, pass: Pass, end: End) {
         let succeeded = end == End::Counted(CountAs::Success);
         if succeeded && self.gate.load(Ordering::Acquire) == pass.epoch {

@@ -140,3 +140,18 @@ fn the_snapshot_counts_every_call_once() {
     ];
     assert_eq!(calls, [5, 1, 2, 1, 3]);
 }
+
+#[test]
+fn no_success_is_lost_among_threads_that_come_and_go() {
+    let (breaker, _) = breaker();
+    let all = std::sync::Barrier::new(40);
+    let count = || {
+        succeed(&breaker).unwrap();
+        all.wait();
+        (1..10_000).for_each(|_| drop(succeed(&breaker)));
+    };
+    for _ in 0..3 {
+        std::thread::scope(|scope| (0..40).for_each(|_| drop(scope.spawn(count))));
+    }
+    assert_eq!(breaker.snapshot().successes, 1_200_000);
+}

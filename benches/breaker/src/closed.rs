@@ -46,6 +46,7 @@ pub fn rows() {
             .with("holdfast, failure rate", || {
                 nanos(threads, || windowed.call_inline(work).ok())
             })
+            .with("no breaker", || nanos(threads, || work().ok()))
             .against("recloser", target, || {
                 nanos(threads, || recloser.call(work).ok())
             })
