@@ -65,7 +65,10 @@ impl Counter {
     }
 
     pub fn total(&self) -> u64 {
-        let counts = self.0.iter().flat_map(|stripe| [&stripe.by_owner, &stripe.by_guests]);
+        let counts = self
+            .0
+            .iter()
+            .flat_map(|stripe| [&stripe.by_owner, &stripe.by_guests]);
         counts.map(|count| count.load(Ordering::Relaxed)).sum()
     }
 }

@@ -181,4 +181,14 @@ fn when_no_thread_can_start_nobody_waits() {
     let breaker = Breaker::builder("api").invocation_timeout(Duration::MAX);
     let answer = breaker.build().unwrap().call(|| Ok::<_, ()>(1));
     assert!(matches!(answer, Err(CallError::NoWorker { .. })));
+
+    let step = holdfast::Step::new("step", |(): &mut (), _| Ok(())).on(pool);
+    let tx = holdfast::Transaction::builder("tx")
+        .step(step)
+        .build()
+        .unwrap();
+    assert_eq!(tx.run(()).outcome(), holdfast::Outcome::Failed);
+    let (done, outcome) = channel();
+    tx.start((), move |report| done.send(report.outcome()).unwrap());
+    assert_eq!(next(&outcome), holdfast::Outcome::Failed);
 }
