@@ -10,7 +10,7 @@ use holdfast::BreakerState::{Closed, HalfOpen, Open};
 use holdfast::breaker::{BreakerBuilder, CountAs};
 use holdfast::clock::Clock;
 use holdfast::testing::ManualClock;
-use holdfast::{BoxError, Breaker, CallError, Retry, permanent};
+use holdfast::{BoxError, Breaker, CallError, Outcome, Retry, Step, Transaction, permanent};
 
 use crate::{RESET, SECOND, SlowCall, breaker, breaker_with, fail, succeed};
 
@@ -217,4 +217,16 @@ fn a_call_error_goes_through_the_question_mark_whatever_it_holds() {
         boxed.downcast_ref::<CallError>().unwrap().retry_after(),
         Some(RESET)
     );
+}
+
+#[test]
+fn a_step_waits_out_its_open_breaker_and_reports_to_it() {
+    let clock = ManualClock::automatic();
+    let (breaker, _) = breaker_with(|b| b.clock(clock.clone()).success_threshold(1));
+    breaker.force(Open);
+    let step = Step::new("fetch", |(): &mut (), _| Ok(())).breaker(breaker.clone());
+    let builder = Transaction::builder("page").clock(clock.clone());
+    let page = builder.step(step.retry(Retry::times(1))).build().unwrap();
+    assert_eq!(page.run(()).outcome(), Outcome::Success);
+    assert_eq!((breaker.state(), clock.monotonic()), (Closed, RESET));
 }

@@ -271,9 +271,11 @@ fn the_timeout_fires_on_the_system_clock_too() {
 fn the_worker_of_a_breaker_with_no_more_traffic_ends() {
     let (breaker, _) = breaker();
     let (exit, exited) = channel();
-    breaker
-        .call(move || Ok::<_, ()>(announce_exit(exit)))
-        .unwrap();
+    let work = move || {
+        announce_exit(exit);
+        Ok::<_, ()>(())
+    };
+    breaker.call(work).unwrap();
     next(&exited);
     assert_eq!(quick(&breaker), Ok(7));
 }
