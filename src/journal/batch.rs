@@ -2,9 +2,8 @@
 
 use super::disk::{Disk, Fault};
 use super::line::{Lines, MARK_BYTES, MAX_LINE_BYTES, PUT_BYTES};
-use super::records::Records;
 use crate::error::catch;
-use crate::store::{Claim, Completion, Reason, StoreError, Write, check_limit};
+use crate::store::{Change, Claim, Completion, Reason, StoreError, Table, Write, check_limit};
 
 pub(super) struct Batch {
     writes: Vec<Write>,
@@ -49,9 +48,19 @@ impl Batch {
         writes.filter_map(|write| write.claim.take()).collect()
     }
 
-    pub fn apply(&self, records: &mut Records) {
+    /// Applies a lazy batch ahead of its turn.
+    pub fn show(&self, records: &mut Table) {
         for write in &self.writes {
             records.apply(&write.key, write.change.clone());
+        }
+    }
+
+    /// Applies a batch that has had its turn, unless it was refused and can still be taken back.
+    pub fn settle(&mut self, records: &mut Table) {
+        if self.refused.is_none() || self.is_lazy() {
+            for Write { key, change, .. } in &mut self.writes {
+                records.apply(key, std::mem::replace(change, Change::Remove));
+            }
         }
     }
 

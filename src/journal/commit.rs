@@ -12,8 +12,8 @@ use super::batch::{Batch, refuse_all, write_group};
 use super::disk::{Disk, Fault};
 use super::error::{JournalError, Result};
 use super::folder::Folder;
+use super::line::live_bytes;
 use super::policy::Policy;
-use super::records::Records;
 use crate::store::{Completion, StoreError, Table};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 
@@ -24,15 +24,16 @@ pub(super) struct Committer {
     pub folder: Folder,
     policy: Policy,
     state: Mutex<State>,
+    writer: OnceLock<thread::Thread>,
     /// Wakes the writer thread.
     work: Condvar,
-    /// Wakes those who wait to close or reopen.
+    /// Wakes those who wait for a turn of their own.
     turn_ended: Condvar,
 }
 
 struct State {
     /// What is durable, with the lazy batches on top.
-    records: Records,
+    records: Table,
     /// Whoever takes it out has the turn. It is gone for good once `released`.
     disk: Option<Box<Disk>>,
     queue: Vec<Batch>,
@@ -59,7 +60,7 @@ enum Turn {
 type Guard<'a> = MutexGuard<'a, State>;
 
 impl Committer {
-    pub fn new(folder: Folder, policy: Policy, disk: Disk, records: Records) -> Self {
+    pub fn new(folder: Folder, policy: Policy, disk: Disk, records: Table) -> Self {
         let state = State {
             records,
             disk: Some(Box::new(disk)),
@@ -77,6 +78,7 @@ impl Committer {
             folder,
             policy,
             state: Mutex::new(state),
+            writer: OnceLock::new(),
             work: Condvar::new(),
             turn_ended: Condvar::new(),
         }
@@ -86,7 +88,7 @@ impl Committer {
         let state = self.state.lock();
         match state.closed {
             true => Err(self.closed_error().refusal()),
-            false => Ok(look(state.records.table())),
+            false => Ok(look(&state.records)),
         }
     }
 
@@ -101,13 +103,18 @@ impl Committer {
     pub fn write(&self, mut batch: Batch) -> Result<(), StoreError> {
         let slot = Arc::new(OnceLock::new());
         let (answer, caller) = (slot.clone(), thread::current());
+        let is_writer = self.writer.get().is_some_and(|w| w.id() == caller.id());
         batch.done = Some(Box::new(move |ended| {
             let _ = answer.set(ended);
             caller.unpark();
         }));
-        match self.enqueue(batch) {
-            Some(state) if state.disk.is_some() => drop(self.take_turn(state, Turn::Busy)),
-            state => drop(state),
+        if let Some(mut state) = self.enqueue(batch) {
+            // A completion that writes cannot leave its batch to the thread that it is blocking.
+            let must_wait = |state: &mut State| is_writer && state.urgent && state.disk.is_none();
+            self.turn_ended.wait_while(&mut state, must_wait);
+            if state.urgent && state.disk.is_some() {
+                let _ = self.take_turn(state, Turn::Busy);
+            }
         }
         loop {
             match slot.get() {
@@ -136,7 +143,7 @@ impl Committer {
             drop(state);
             return self.write(batch);
         }
-        batch.apply(&mut state.records);
+        batch.show(&mut state.records);
         self.push(&mut state, batch);
         drop((state, claims));
         Ok(())
@@ -168,6 +175,7 @@ impl Committer {
 
     /// The writer thread.
     pub fn serve(&self) {
+        self.writer.get_or_init(thread::current);
         let mut state = self.state.lock();
         while !state.closed {
             let turn = if state.urgent && state.disk.is_some() {
@@ -253,9 +261,9 @@ impl Committer {
         // A lazy batch was applied ahead of those before it. Applying it again in its proper place
         // gives the same records as if it had waited.
         let State { records, queue, .. } = &mut *state;
-        let stands = |batch: &&Batch| batch.refused.is_none() || batch.is_lazy();
+        group.iter_mut().for_each(|batch| batch.settle(records));
         let early = queue.iter().filter(|batch| batch.is_lazy());
-        (group.iter().filter(stands).chain(early)).for_each(|batch| batch.apply(records));
+        early.for_each(|batch| batch.show(records));
 
         if turn == Turn::Close {
             MutexGuard::unlocked(&mut state, || disk.close());
@@ -281,7 +289,7 @@ impl Committer {
         group: &mut [Batch],
         turn: Turn,
     ) -> Result<(), StoreError> {
-        let live = state.records.bytes();
+        let live = live_bytes(&state.records);
         if disk.wants_compaction(live, turn != Turn::Busy) {
             match Self::compact(state, disk) {
                 Ok(()) => {}
@@ -306,7 +314,7 @@ impl Committer {
     }
 
     fn compact(state: &mut Guard<'_>, disk: &mut Disk) -> Result<(), Fault> {
-        let (records, live) = (state.records.all(), state.records.bytes());
+        let (records, live) = (state.records.all(), live_bytes(&state.records));
         MutexGuard::unlocked(state, || disk.compact(records, live))?;
         state.stats.compactions += 1;
         Ok(())

@@ -5,13 +5,12 @@ use std::path::PathBuf;
 
 use super::error::{JournalError, Result, cannot};
 use super::folder::Folder;
-use super::line::{Lines, MARK_BYTES};
+use super::line::{Lines, MARK_BYTES, live_bytes};
 use super::policy::Policy;
 use super::reader::{self, Onward, Replay, Tail};
-use super::records::Records;
 use super::segment::{Segment, create_afresh};
 use crate::fs;
-use crate::store::{Key, Record};
+use crate::store::{Key, Record, Table};
 
 /// The unfinished last write that a crash left. No caller had been told that it succeeded, unless
 /// the disk damaged it afterwards.
@@ -72,7 +71,7 @@ pub(super) struct Disk {
 
 impl Disk {
     /// Everything that this returns is durable.
-    pub fn open(folder: &Folder, policy: Policy) -> Result<(Self, Records, Option<TornTail>)> {
+    pub fn open(folder: &Folder, policy: Policy) -> Result<(Self, Table, Option<TornTail>)> {
         let listing = folder.list()?;
         match listing.newest {
             None => folder.create()?,
@@ -86,11 +85,11 @@ impl Disk {
 
         let mut torn = replay.as_ref().and_then(TornTail::of);
         let number = newest.unwrap_or(0) + 1;
-        let fresh = |records: &Records| {
-            new_segment(folder, number, records.all(), records.bytes(), &policy)
+        let fresh = |records: &Table| {
+            new_segment(folder, number, records.all(), live_bytes(records), &policy)
         };
         let (segment, marked_closed, records) = match replay {
-            None => (fresh(&Records::default())?, false, Records::default()),
+            None => (fresh(&Table::default())?, false, Table::default()),
             Some(replay) => {
                 if let (Some(torn), Some(tail)) = (&mut torn, &replay.tail) {
                     torn.kept_in = set_aside(folder, &replay, tail)?;
@@ -119,7 +118,7 @@ impl Disk {
     }
 
     /// Makes a journal that holds `records` from its first moment, in a folder that has none.
-    pub fn create(folder: &Folder, records: &Records, policy: &Policy) -> Result<()> {
+    pub fn create(folder: &Folder, records: &Table, policy: &Policy) -> Result<()> {
         let check_unused = || match folder.list()?.newest {
             Some(_) => Err(io::Error::from(io::ErrorKind::AlreadyExists))
                 .map_err(cannot("create a new journal in", folder.path())),
@@ -129,7 +128,7 @@ impl Disk {
         folder.create()?;
         let _lock = folder.lock()?;
         check_unused()?;
-        new_segment(folder, 1, records.all(), records.bytes(), policy)?;
+        new_segment(folder, 1, records.all(), live_bytes(records), policy)?;
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::store::{Change, Key, MAX_RECORD_BYTES, Record};
+use crate::store::{Change, Key, MAX_RECORD_BYTES, Record, Table};
 use crate::text;
 
 pub(super) const FORMAT: u64 = 1;
@@ -21,6 +21,11 @@ pub(super) const PUT_BYTES: usize = 72;
 
 const HEADER_START: &str = "Journal(format: ";
 const TRAILER: &[u8] = b" // 00000000\n";
+
+/// How much room the records would take in a snapshot, not counting escapes.
+pub(super) fn live_bytes(records: &Table) -> u64 {
+    records.size(PUT_BYTES)
+}
 
 /// Where a line stands. Its checksum covers this, so that it is valid nowhere else.
 #[derive(Debug, Clone, Copy)]
@@ -127,19 +132,18 @@ fn trailer(body_sum: u32, place: Place) -> [u8; TRAILER.len()] {
 }
 
 /// Lines whose place is not known yet. The costly part of each checksum is already done.
+///
+/// Until they are sealed, each line's trailer holds its length and the checksum of its body, which
+/// saves an allocation for every write.
 #[derive(Default)]
 pub(super) struct Lines {
     bytes: Vec<u8>,
-    /// Where each line ends, and the checksum of its body.
-    ends: Vec<(usize, u32)>,
 }
 
 impl Lines {
     pub fn with_capacity(bytes: usize) -> Self {
-        Self {
-            bytes: Vec::with_capacity(bytes),
-            ends: Vec::new(),
-        }
+        let bytes = Vec::with_capacity(bytes);
+        Self { bytes }
     }
 
     pub fn len(&self) -> u64 {
@@ -160,6 +164,7 @@ impl Lines {
 
     /// Adds a change, and returns the length of its line.
     pub fn change(&mut self, key: &Key, change: &Change) -> usize {
+        let start = self.bytes.len();
         let opening = match change {
             Change::Put(_) => "Put(space: ",
             Change::Update { .. } => "Update(space: ",
@@ -183,7 +188,7 @@ impl Lines {
             Change::Remove => {}
         }
         self.bytes.push(b')');
-        self.end_line()
+        self.end_line(start)
     }
 
     /// Adds a whole record. Updates can build one that is too long for a line, so a large one takes
@@ -201,45 +206,41 @@ impl Lines {
     }
 
     pub fn append(&mut self, other: &Self) {
-        let start = self.bytes.len();
         self.bytes.extend_from_slice(&other.bytes);
-        let moved = other.ends.iter().map(|&(end, sum)| (start + end, sum));
-        self.ends.extend(moved);
     }
 
     /// The bytes to write at `place`.
     pub fn seal(mut self, place: Place) -> Vec<u8> {
-        let mut start = 0;
-        for (end, sum) in self.ends {
-            let offset = place.offset + start as u64;
-            let trailer = trailer(sum, Place { offset, ..place });
-            self.bytes[end - trailer.len()..end].copy_from_slice(&trailer);
-            start = end;
+        let mut end = self.bytes.len();
+        while let Some(slot) = self.bytes[..end].last_chunk_mut::<{ TRAILER.len() }>() {
+            let [a, b, c, d, e, f, g, h, ..] = *slot;
+            end -= u32::from_le_bytes([a, b, c, d]) as usize;
+            let offset = place.offset + end as u64;
+            *slot = trailer(u32::from_le_bytes([e, f, g, h]), Place { offset, ..place });
         }
         self.bytes
     }
 
     fn plain(&mut self, body: std::fmt::Arguments<'_>) {
+        let start = self.bytes.len();
         self.bytes.write_fmt(body).expect("a vector takes any text");
-        self.end_line();
+        self.end_line(start);
     }
 
-    fn end_line(&mut self) -> usize {
-        let start = self.ends.last().map_or(0, |&(end, _)| end);
+    fn end_line(&mut self, start: usize) -> usize {
+        let length = self.bytes.len() - start + TRAILER.len();
         let sum = crc32fast::hash(&self.bytes[start..]);
-        self.bytes.extend_from_slice(TRAILER);
-        self.ends.push((self.bytes.len(), sum));
-        self.bytes.len() - start
+        // Even the largest record, wholly escaped, is far from 4 GiB.
+        self.bytes.extend((length as u32).to_le_bytes());
+        self.bytes.extend(sum.to_le_bytes());
+        self.bytes.resize(start + length, 0);
+        length
     }
 
     /// Writes `value` as a RON string: unchanged where that is safe, which is both quick and what
     /// someone with `grep` expects, and otherwise with RON's escapes.
     fn field(&mut self, label: &str, value: &str) {
-        // No early exit, so that the compiler can check many bytes at a time.
-        let (unusual, quoted) = value.bytes().fold((false, false), |(unusual, quoted), b| {
-            let printable = (b' '..=b'~').contains(&b) & (b != b'#');
-            (unusual | !printable, quoted | (b == b'"') | (b == b'\\'))
-        });
+        let (unusual, quoted) = survey(value.as_bytes());
         let escaped;
         let parts = if unusual && (value.contains("\"#") || value.contains(char::is_control)) {
             escaped = text::write(value).expect("RON can write any string");
@@ -253,4 +254,23 @@ impl Lines {
             self.bytes.extend_from_slice(part.as_bytes());
         }
     }
+}
+
+/// Whether any byte is `#` or not printable ASCII, and whether any is a quote or a backslash.
+fn survey(text: &[u8]) -> (bool, bool) {
+    const LANES: usize = 16;
+    // Whole blocks and no early exit, so that the compiler checks a block at a time.
+    let (blocks, rest) = text.as_chunks::<LANES>();
+    let mut last = [b' '; LANES];
+    last[..rest.len()].copy_from_slice(rest);
+    let (mut unusual, mut quoted) = ([0; LANES], [0; LANES]);
+    let mut check = |block: &[u8; LANES]| {
+        for (lane, &byte) in block.iter().enumerate() {
+            unusual[lane] |= u8::from((byte.wrapping_sub(b' ') > b'~' - b' ') | (byte == b'#'));
+            quoted[lane] |= u8::from((byte == b'"') | (byte == b'\\'));
+        }
+    };
+    blocks.iter().for_each(&mut check);
+    check(&last);
+    (unusual != [0; LANES], quoted != [0; LANES])
 }

@@ -12,7 +12,6 @@ mod folder;
 mod line;
 mod policy;
 mod reader;
-mod records;
 mod salvage;
 mod segment;
 #[cfg(test)]

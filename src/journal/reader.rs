@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use super::error::{JournalError, Result, cannot};
 use super::folder::Folder;
 use super::line::{self, FORMAT, Line, MAX_LINE_BYTES, Place};
-use super::records::Records;
 use crate::fs;
+use crate::store::Table;
 
 const BUFFER_BYTES: usize = 32 << 10;
 
@@ -120,7 +120,7 @@ pub(super) struct Tail {
 pub(super) struct Replay {
     pub segment: u64,
     pub path: PathBuf,
-    pub records: Records,
+    pub records: Table,
     /// Where the last whole batch ends.
     pub end: u64,
     /// How far the file is known to have been synced.
@@ -139,7 +139,7 @@ pub(super) fn replay(folder: &Folder, segment: u64) -> Result<Replay> {
     let mut replay = Replay {
         segment,
         path: path.clone(),
-        records: Records::default(),
+        records: Table::default(),
         end: 0,
         synced: 0,
         closed: false,

@@ -10,10 +10,9 @@ use super::folder::Folder;
 use super::line::{Line, Place};
 use super::policy::Policy;
 use super::reader::Scanner;
-use super::records::Records;
 use super::snapshot::with_newest;
 use crate::fs;
-use crate::store::{Change, Key, Record};
+use crate::store::{Change, Key, Record, Table};
 
 /// What [`salvage`] kept, and what it could not.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -65,7 +64,7 @@ pub fn salvage(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<Salvage, 
     Ok(report)
 }
 
-fn sift(folder: &Folder, segment: u64) -> Result<(Records, Salvage)> {
+fn sift(folder: &Folder, segment: u64) -> Result<(Table, Salvage)> {
     let path = folder.segment(segment);
     let file = fs::File::open(&path).map_err(cannot("open", &path))?;
     let mut scanner = Scanner::new(&file, &path, Place { segment, offset: 0 });
@@ -106,7 +105,7 @@ fn sift(folder: &Folder, segment: u64) -> Result<(Records, Salvage)> {
 /// Builds the records, and keeps track of which can be trusted.
 #[derive(Default)]
 struct Sieve {
-    records: Records,
+    records: Table,
     lost_lines: Vec<RangeInclusive<u64>>,
     lost: BTreeSet<Key>,
     /// The line on which each record's state and data were last given in full.
@@ -129,7 +128,7 @@ impl Sieve {
             self.lost_lines.push(gap);
         }
         for (line, key, change) in changes {
-            let absent = self.records.table().get(&key).is_none();
+            let absent = self.records.get(&key).is_none();
             match &change {
                 Change::Update { .. } if absent && self.lost_lines.is_empty() => {}
                 Change::Update { .. } if absent => drop(self.lost.insert(key.clone())),
@@ -143,7 +142,7 @@ impl Sieve {
         }
     }
 
-    fn finish(self, file: PathBuf) -> (Records, Salvage) {
+    fn finish(self, file: PathBuf) -> (Table, Salvage) {
         let kept = self.records.all();
         let is_doubtful = |(key, record): &(Key, Record)| {
             // A large record takes several lines of a snapshot, and only some may be left.

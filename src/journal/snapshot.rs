@@ -82,15 +82,15 @@ pub(super) fn with_newest<T>(folder: &Folder, read: impl Fn(u64) -> Result<T>) -
 
 impl Store for Snapshot {
     fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        Ok(self.replay.records.table().get(key).cloned())
+        Ok(self.replay.records.get(key).cloned())
     }
 
     fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
-        Ok(self.replay.records.table().list(space))
+        Ok(self.replay.records.list(space))
     }
 
     fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        Ok(self.replay.records.table().spaces())
+        Ok(self.replay.records.spaces())
     }
 
     fn write(&self, _: Vec<Write>) -> Result<(), StoreError> {

@@ -114,3 +114,16 @@ fn whichever_thread_drops_the_last_clone_writes_the_queue_and_frees_the_folder()
         assert_eq!(reopened.list("notes").unwrap().len(), 3);
     });
 }
+
+#[test]
+fn a_completion_can_write_while_another_caller_has_the_turn() {
+    explore(|| {
+        let (_folder, journal) = open();
+        let (inner, (tell, told)) = (journal.clone(), mpsc::channel());
+        let done = move |_| tell.send(inner.write(put("inner", ""))).unwrap();
+        journal.submit(put("outer", ""), Box::new(done));
+        journal.write(put("other", "")).unwrap();
+        told.recv().unwrap().unwrap();
+        assert_written(&journal, "inner");
+    });
+}

@@ -73,12 +73,12 @@ fn both(disk: &Disk, seed: u64) -> Result<u64, String> {
 
 #[test]
 fn what_was_acknowledged_survives_any_row_of_faults_crashes_and_power_losses() {
-    explore("bare batches", 1, |seed| both(&disk(seed), seed));
+    explore("bare batches", 70, |seed| both(&disk(seed), seed));
 }
 
 #[test]
 fn what_was_acknowledged_survives_each_fault_at_every_call() {
-    explore("a fault at every call", 10, |seed| {
+    explore("a fault at every call", 20, |seed| {
         let (disk, mut rng, mut states) = (disk(seed), Rng::with_seed(seed), 0);
         let mut earlier = live(&disk, rng.u64(..), tiny(), nothing())?;
         let start = earlier.swap_remove(rng.usize(..earlier.len()));

@@ -28,9 +28,9 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
-/// Calls `scenario` with one seed after another, until it has checked `CRASH_STATES / share` states.
-fn explore(what: &str, share: u64, scenario: impl Fn(u64) -> Result<u64, String>) {
-    let wanted = setting("CRASH_STATES", 10_000) / share;
+/// Calls `scenario` with one seed after another, until it has checked its share of `CRASH_STATES`.
+fn explore(what: &str, percent: u64, scenario: impl Fn(u64) -> Result<u64, String>) {
+    let wanted = setting("CRASH_STATES", 10_000) * percent / 100;
     let (mut seed, mut states) = (setting("SEED", 0), 0);
     while states < wanted {
         states += scenario(seed).unwrap_or_else(|why| panic!("SEED={seed}: {why}"));

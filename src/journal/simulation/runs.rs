@@ -157,5 +157,5 @@ fn two_generations(disk: Disk, seed: u64) -> Result<u64, String> {
 
 #[test]
 fn every_run_ends_wholly_done_or_wholly_undone() {
-    explore("real runs", 5, |seed| two_generations(disk(seed), seed));
+    explore("real runs", 10, |seed| two_generations(disk(seed), seed));
 }
