@@ -128,6 +128,10 @@ impl<App: 'static> Executor for UiHandle<App> {
         self.post(|_| task());
     }
 
+    fn is_current(&self) -> bool {
+        self.0.lobby.is_current() && self.0.messages.lock().is_some()
+    }
+
     fn affinity(&self) -> Affinity {
         Affinity::Ui
     }

@@ -200,6 +200,17 @@ impl<D, I> Context<'_, D, I> {
             .map(|resource| *resource)
     }
 
+    /// In an undo: whether the action is not known to have finished, so that the data may lack
+    /// what it set.
+    pub(crate) fn is_partial(&self) -> bool {
+        self.run.state().is_partial(self.run.call.step)
+    }
+
+    /// The [location](crate::store::Store::location) of the run's store.
+    pub(crate) fn store_location(&self) -> Option<&str> {
+        self.run.engine().storage.as_ref()?.shelf.store.location()
+    }
+
     fn ask(&mut self, ask: Result<Ask, Error>) {
         if !matches!(self.run.call.asked, Some(Ok(Ask::Cancel))) {
             self.run.call.asked = Some(ask);

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::{Note, Pause};
 use super::{Error, RunId};
+use crate::error::Marked;
 use crate::{BoxError, clock};
 
 /// How a run ended.
@@ -112,6 +113,7 @@ pub struct RunError {
     pub(super) step: Option<Arc<str>>,
     pub(super) phase: Phase,
     pub(super) cause: BoxError,
+    pub(super) permanent: bool,
 }
 
 impl RunError {
@@ -135,17 +137,30 @@ impl RunError {
         self.cause.downcast_ref()
     }
 
+    /// Whether the step marked the error as [`permanent`](crate::permanent).
+    pub fn is_permanent(&self) -> bool {
+        self.permanent
+    }
+
     /// Gives up the error itself.
     pub fn into_cause(self) -> BoxError {
         self.cause
     }
 
-    pub(super) fn of_record(cause: impl Into<BoxError>) -> Self {
+    pub(super) fn new(step: Option<Arc<str>>, phase: Phase, cause: BoxError) -> Self {
+        let Marked {
+            error, permanent, ..
+        } = cause.into();
         Self {
-            step: None,
-            phase: Phase::Record,
-            cause: cause.into(),
+            step,
+            phase,
+            cause: error,
+            permanent,
         }
+    }
+
+    pub(super) fn of_record(cause: impl Into<BoxError>) -> Self {
+        Self::new(None, Phase::Record, cause.into())
     }
 
     pub(super) fn from_note(note: &Note) -> Self {
@@ -154,6 +169,7 @@ impl RunError {
             step: note.step.as_deref().map(Arc::from),
             phase: note.phase,
             cause,
+            permanent: note.permanent,
         }
     }
 
@@ -162,6 +178,7 @@ impl RunError {
             step: self.step().map(str::to_owned),
             phase: self.phase,
             message: crate::error::summary(&self.cause),
+            permanent: self.permanent,
         }
     }
 }

@@ -56,7 +56,7 @@ pub trait Actions<D, I = &'static str>: Send + Sync + 'static {
 }
 
 /// Code of any phase. All but a check answer `Done`.
-pub(crate) type Body<D, I> =
+pub(super) type Body<D, I> =
     Arc<dyn Fn(&mut D, &mut Context<D, I>) -> Result<Check, BoxError> + Send + Sync>;
 
 /// An action, with an optional undo and post, under an id of type `I`.
@@ -279,6 +279,10 @@ impl<D: 'static, I: 'static> Step<D, I> {
         &self.id
     }
 
+    pub(crate) fn is_point_of_no_return(&self) -> bool {
+        self.settings.traits.no_return
+    }
+
     fn with(
         mut self,
         phase: Phase,
@@ -296,7 +300,7 @@ impl<D: 'static, I: 'static> Step<D, I> {
     }
 
     /// The step with each of its bodies replaced.
-    pub(crate) fn wrap<E, J>(
+    pub(super) fn wrap<E, J>(
         &self,
         id: Arc<J>,
         mut wrap: impl FnMut(Phase, Body<D, I>) -> Body<E, J>,

@@ -114,6 +114,8 @@ pub(crate) struct Note {
     pub step: Option<String>,
     pub phase: Phase,
     pub message: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub permanent: bool,
 }
 
 impl State {
@@ -155,6 +157,13 @@ impl State {
         spans
             .iter()
             .flat_map(move |span| (span.from.max(first)..span.to).map(move |step| (step, span)))
+    }
+
+    /// Whether `step` has begun without finishing.
+    pub fn is_partial(&self, step: usize) -> bool {
+        self.ran_from(step)
+            .next()
+            .is_some_and(|(_, span)| span.partial)
     }
 
     /// The generation that `step` ran in, or will run in.

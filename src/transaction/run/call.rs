@@ -152,7 +152,11 @@ impl Run {
                 nothing_happened,
             }
         };
-        self.call.failure = Some(error);
+        self.call.failure = Some(if permanent {
+            crate::permanent(error)
+        } else {
+            error
+        });
         Event::Returned(returned)
     }
 

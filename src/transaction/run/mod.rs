@@ -166,7 +166,7 @@ impl Run {
 
     fn add_error(&mut self, step: Option<usize>, phase: Phase, cause: BoxError) {
         let step = step.and_then(|step| self.engine().ids.get(step).cloned());
-        let error = RunError { step, phase, cause };
+        let error = RunError::new(step, phase, cause);
         if self.ledger.is_some() {
             let notes = &mut self.machine.state.errors;
             if notes.len() >= MOST_NOTES {

@@ -33,11 +33,7 @@ impl Watchdog {
     ) -> Self {
         let engine = run.engine();
         let step = Some(engine.ids[run.call.step].clone());
-        let overdue = RunError {
-            step,
-            phase: run.call.phase,
-            cause: Error::Overdue(timeout).into(),
-        };
+        let overdue = RunError::new(step, run.call.phase, Error::Overdue(timeout).into());
         let earlier = run
             .errors
             .iter()
