@@ -5,6 +5,7 @@
 //! [`testing::check_store`](crate::testing::check_store).
 
 mod claim;
+mod copy;
 mod error;
 mod memory;
 pub mod queue;
@@ -14,6 +15,7 @@ mod table;
 use std::sync::Arc;
 
 pub use claim::{Claim, Claims};
+pub use copy::copy;
 pub use error::{StoreError, StoreErrorKind};
 pub use memory::MemoryStore;
 pub(crate) use record::check_limit;

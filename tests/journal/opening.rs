@@ -173,5 +173,9 @@ fn the_example_in_the_manual_is_a_journal() {
     let folder = tempdir().unwrap();
     let file = folder.path().join("journal-0000000001.ron");
     fs::write(file, example.split("```").next().unwrap()).unwrap();
-    assert!(holdfast::journal::Snapshot::of(&folder).unwrap().was_closed());
+    assert!(
+        holdfast::journal::Snapshot::of(&folder)
+            .unwrap()
+            .was_closed()
+    );
 }

@@ -4,9 +4,9 @@
 //! [`Machine::next`].
 
 mod events;
-#[cfg(test)]
-mod model;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod recover;
 mod state;
 
