@@ -27,6 +27,13 @@ macro_rules! on_every_store {
             fn on_sqlite() {
                 crate::stores::on_sqlite(super::$name);
             }
+
+            #[test]
+            #[cfg(feature = "postgres")]
+            #[ignore = "needs PostgreSQL"]
+            fn on_postgres() {
+                crate::stores::on_postgres(super::$name);
+            }
         }
     )*};
 }
@@ -46,4 +53,12 @@ pub fn on_sqlite(test: fn(AnyStore)) {
     let file = folder.path().join("jobs.db");
     let store = holdfast::sqlite::SqliteStore::open(file.to_str().unwrap());
     test(Arc::new(store.unwrap()));
+}
+
+#[cfg(feature = "postgres")]
+pub fn on_postgres(test: fn(AnyStore)) {
+    use holdfast::postgres::{Postgres, PostgresStore};
+    let url = crate::server::Server::shared().database();
+    let database = Postgres::connect(&*url).unwrap();
+    test(Arc::new(PostgresStore::open(&database).unwrap()));
 }

@@ -46,7 +46,14 @@ pub struct Log(Arc<Mutex<Vec<u32>>>);
 
 impl Log {
     pub fn push(&self, number: u32) {
-        self.0.lock().unwrap().push(number);
+        self.count(number);
+    }
+
+    /// Logs the number, and says how many have been logged.
+    pub fn count(&self, number: u32) -> usize {
+        let mut numbers = self.0.lock().unwrap();
+        numbers.push(number);
+        numbers.len()
     }
 
     pub fn read(&self) -> Vec<u32> {

@@ -154,7 +154,7 @@ impl Leased {
         let durable = held.durable.clone();
         let undone = catch(|| durable.handlers[self.handler].1.undo(held));
         match undone.map_err(BoxError::from).and_then(|undone| undone) {
-            Ok(()) => (Settle::Remove, Some(Ending::Cancelled)),
+            Ok(ending) => (Settle::Remove, Some(ending)),
             Err(error) => held.fail(summary(&error)),
         }
     }
@@ -196,10 +196,9 @@ impl Work for Leased {
 
 impl Held {
     /// Whether a cancel has been recorded. A lost lease and a shutdown stop the job too.
-    pub(super) fn is_cancelled(&self) -> bool {
+    fn is_cancelled(&self) -> bool {
         let Lease { job, stop, .. } = &self.lease;
-        let stored = || self.durable.queue.get(job.id).ok().flatten();
-        job.cancelled || (stop.is_stopped() && stored().is_some_and(|job| job.cancelled))
+        job.cancelled || (stop.is_stopped() && self.durable.is_cancelled(job.id))
     }
 
     /// Records the notes now, and keeps the lease.

@@ -8,6 +8,7 @@ mod leased;
 mod notes;
 mod room;
 mod stored;
+mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -24,7 +25,7 @@ use super::kind::Known;
 use super::{JobContext, SchedulerError};
 use crate::clock::to_micros;
 use crate::store::Store;
-use crate::store::queue::{self, Queue, Wake};
+use crate::store::queue::{self, Ending, Queue, Wake};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use crate::sync::{Mutex, thread};
 use crate::{BoxError, permanent, text};
@@ -35,9 +36,14 @@ use leased::Held;
 pub(super) trait Handler: Send + Sync {
     fn run(&self, job: &mut Held, cx: &JobContext) -> Result<(), BoxError>;
 
-    /// Undoes what an unfinished attempt of a cancelled job has left.
-    fn undo(&self, _job: &mut Held) -> Result<(), BoxError> {
+    /// Says why it cannot work, if it cannot.
+    fn check(&self) -> Result<(), &'static str> {
         Ok(())
+    }
+
+    /// Undoes what an unfinished attempt of a cancelled job has left, unless it is too late.
+    fn undo(&self, _job: &mut Held) -> Result<Ending, BoxError> {
+        Ok(Ending::Cancelled)
     }
 }
 
@@ -133,6 +139,7 @@ impl Durable {
     ) -> Result<Arc<Self>, SchedulerError> {
         let mut handlers = BTreeMap::new();
         for (name, handler) in config.handlers {
+            handler.check().map_err(SchedulerError::Conflict)?;
             let known = engine.kinds.get(&name).cloned();
             let known = known.ok_or_else(|| SchedulerError::UnknownKind(name.clone()))?;
             if handlers
@@ -177,6 +184,11 @@ impl Durable {
 
     fn now(&self) -> u64 {
         to_micros(self.engine.clock.now())
+    }
+
+    /// Whether a cancel of the job has been recorded.
+    fn is_cancelled(&self, id: u64) -> bool {
+        matches!(self.queue.get(id), Ok(Some(job)) if job.cancelled)
     }
 
     fn is_stopped(&self) -> bool {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::DataError;
 use crate::scheduler::Priority;
 use crate::scheduler::plan::Plan;
 use crate::scheduler::policy::Tally;
-use crate::store::queue::Job;
-use crate::{DataError, text};
+use crate::store::queue::{Job, Standing};
+use crate::text::{self, is_default};
 
 /// The latest time that a queue takes, which stands for never.
 pub(super) const NEVER: u64 = i64::MAX.cast_unsigned();
@@ -16,13 +17,18 @@ pub(super) const NEVER: u64 = i64::MAX.cast_unsigned();
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Notes {
+    #[serde(skip_serializing_if = "is_default")]
     pub tally: Tally,
     /// Attempts that were begun under suspicion and have not ended.
+    #[serde(skip_serializing_if = "is_default")]
     pub deaths: u32,
     /// Its own priority, while it is put last after a failed trial.
+    #[serde(skip_serializing_if = "is_default")]
     pub priority: Option<Priority>,
     /// The last error's message.
+    #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub run: RunNotes,
 }
 
@@ -31,10 +37,13 @@ pub(super) struct Notes {
 #[serde(default)]
 pub(super) struct RunNotes {
     /// How many of its runs have ended and been discarded.
+    #[serde(skip_serializing_if = "is_default")]
     pub ended: u64,
     /// A run is stored, and has not ended.
+    #[serde(skip_serializing_if = "is_default")]
     pub open: bool,
     /// The result of a run that may not have been discarded yet.
+    #[serde(skip_serializing_if = "is_default")]
     pub result: Option<Result<(), String>>,
 }
 
@@ -47,13 +56,12 @@ impl Notes {
     }
 
     pub fn text(&self) -> Arc<str> {
-        let text = text::write(self).expect("plain fields are written as RON");
-        text.into()
+        text::own(self)
     }
 
     /// How many attempts of this occurrence have been recorded, the running one included.
     pub fn attempts(&self, job: &Job) -> u32 {
-        let running = job.standing == crate::store::queue::Standing::Running;
+        let running = job.standing == Standing::Running;
         let unsettled = job.interruptions.saturating_add(running.into());
         self.tally.attempts.saturating_add(unsettled)
     }

@@ -6,8 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::store::queue::{Job, Priority, Standing};
-use crate::store::{Change, Record, StoreError};
-use crate::text;
+use crate::store::{Change, Record};
+use crate::text::{self, is_default};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Head {
@@ -40,21 +40,17 @@ struct State {
     notes: Arc<str>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 /// The last value that was converted, and its text. The jobs of a batch mostly differ only in their
 /// payloads, so they cost one conversion and share one text.
 struct Memo<T>(Option<(T, Arc<str>)>);
 
 impl<T: Clone + PartialEq + Serialize + DeserializeOwned> Memo<T> {
-    fn write(&mut self, value: T) -> Result<Arc<str>, StoreError> {
+    fn write(&mut self, value: T) -> Arc<str> {
         if let Some((_, text)) = self.0.as_ref().filter(|(last, _)| *last == value) {
-            return Ok(text.clone());
+            return text.clone();
         }
-        let text = text::write(&value).map_err(StoreError::other)?;
-        Ok(self.0.insert((value, text.into())).1.clone())
+        let text = text::own(&value);
+        self.0.insert((value, text)).1.clone()
     }
 
     fn read(&mut self, text: &Arc<str>) -> Option<T> {
@@ -80,17 +76,17 @@ impl Codec {
         }
     }
 
-    pub fn put(&mut self, job: &Job) -> Result<Change, StoreError> {
+    pub fn put(&mut self, job: &Job) -> Change {
         let (kind, serial) = (job.kind.clone(), job.serial.clone());
-        let head = self.head.write(Head { kind, serial })?;
-        let record = Record::new(head, self.state(job)?, job.payload.clone());
-        Ok(Change::Put(record))
+        let head = self.head.write(Head { kind, serial });
+        let record = Record::new(head, self.state(job), job.payload.clone());
+        Change::Put(record)
     }
 
     /// Writes all but the payload.
-    pub fn update(&mut self, job: &Job) -> Result<Change, StoreError> {
-        let (state, data) = (self.state(job)?, None);
-        Ok(Change::Update { state, data })
+    pub fn update(&mut self, job: &Job) -> Change {
+        let (state, data) = (self.state(job), None);
+        Change::Update { state, data }
     }
 
     /// A record that cannot be read is a failed job with no kind, so that it is kept and listed.
@@ -122,7 +118,7 @@ impl Codec {
         }
     }
 
-    fn state(&mut self, job: &Job) -> Result<Arc<str>, StoreError> {
+    fn state(&mut self, job: &Job) -> Arc<str> {
         self.state_written.write(State {
             standing: job.standing,
             due: job.due,

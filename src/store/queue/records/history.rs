@@ -40,17 +40,17 @@ impl Pages {
         executions: &[&Execution],
         keep: usize,
         batch: &mut Vec<Write>,
-    ) -> Result<Option<Turned>, StoreError> {
+    ) -> Option<Turned> {
         let executions = &executions[executions.len().saturating_sub(keep)..];
         if executions.is_empty() {
-            return Ok(None);
+            return None;
         }
         let mut write = |number: u64, change| {
             let key = Key::new(self.space.clone(), number.to_string());
             batch.push(Write::new(key, change, Reason::End));
         };
         let number = self.pages.back().map_or(1, |(last, _)| last + 1);
-        let text = text::write(executions).map_err(StoreError::other)?;
+        let text = text::own(&executions);
         let page = Record::new("()", executions.len().to_string(), text);
         write(number, Change::Put(page));
         let (mut left, mut dropped) = (self.total + executions.len(), 0);
@@ -63,7 +63,7 @@ impl Pages {
             dropped += 1;
         }
         let added = (number, executions.len());
-        Ok(Some(Turned { added, dropped }))
+        Some(Turned { added, dropped })
     }
 
     pub fn commit(&mut self, turned: Option<Turned>) {

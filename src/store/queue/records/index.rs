@@ -79,11 +79,6 @@ impl Index {
         self.jobs.contains_key(&id)
     }
 
-    pub fn is_unleased(&self, id: u64) -> bool {
-        let brief = self.jobs.get(&id);
-        brief.is_some_and(|brief| brief.standing == Standing::Waiting)
-    }
-
     /// The job that holds this job's unique key.
     pub fn holder(&self, job: &Job) -> Option<u64> {
         let uniques = &self.of_kind(&job.kind)?.uniques;

@@ -43,10 +43,9 @@ impl<'a> Round<'a> {
             .push(Write::new(self.queue.key(id), change, reason));
     }
 
-    fn update(&mut self, job: &Job, reason: Reason) -> Result<(), StoreError> {
-        let change = self.codec.update(job)?;
+    fn update(&mut self, job: &Job, reason: Reason) {
+        let change = self.codec.update(job);
         self.push(job.id, change, reason);
-        Ok(())
     }
 }
 
@@ -135,6 +134,11 @@ impl Leasing {
         })?;
         let next_due = index.next_due(want);
         drop(index);
+        let mut orphans = owned.orphans.lock();
+        if !orphans.is_empty() {
+            picked.iter().for_each(|id| _ = orphans.remove(id));
+        }
+        drop(orphans);
 
         for (id, job) in after {
             let noted = job.filter(|job| job.standing == Standing::Running);
@@ -164,7 +168,7 @@ impl Leasing {
                 continue;
             };
             let running = job.standing == Standing::Running;
-            round.update(job, if running { Reason::Step } else { Reason::Halt })?;
+            round.update(job, if running { Reason::Step } else { Reason::Halt });
             waiting.insert(*id, job);
         }
         let mut started = Vec::with_capacity(picked.len());
@@ -176,7 +180,7 @@ impl Leasing {
             match job {
                 Some(mut job) if job.standing == Standing::Waiting => {
                     job.standing = Standing::Running;
-                    round.update(&job, Reason::Step)?;
+                    round.update(&job, Reason::Step);
                     started.push(job);
                 }
                 // A write that reported an error took effect after all.
@@ -188,7 +192,7 @@ impl Leasing {
     }
 
     fn finish(&mut self, mut round: Round, executions: &[&Execution]) -> Result<(), StoreError> {
-        let turned = self.pages.append(executions, self.keep, &mut round.batch)?;
+        let turned = self.pages.append(executions, self.keep, &mut round.batch);
         round.queue.write(round.batch)?;
         self.pages.commit(turned);
         Ok(())
@@ -232,8 +236,8 @@ impl Leasing {
             }
             Edit::Replace(job) => {
                 let change = match job.payload == before.payload {
-                    true => round.codec.update(&job)?,
-                    false => round.codec.put(&job)?,
+                    true => round.codec.update(&job),
+                    false => round.codec.put(&job),
                 };
                 round.push(id, change, Reason::Signal);
                 self.finish(round, &[])?;

@@ -9,7 +9,7 @@ mod history;
 mod index;
 mod leasing;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::SystemTime;
 
@@ -42,6 +42,8 @@ struct Owned {
     /// Held across every write to a job that is stored already. Taken before `index`.
     leasing: Mutex<Leasing>,
     index: Mutex<Index>,
+    /// The jobs that an earlier owner left running, and that have not been leased since.
+    orphans: Mutex<HashSet<u64>>,
 }
 
 /// The records of a space whose ids are numbers, in order.
@@ -120,6 +122,7 @@ impl RecordQueue {
             keyed: Mutex::new(()),
             leasing: Mutex::new(Leasing::new(pages, paused)),
             index: Mutex::default(),
+            orphans: Mutex::default(),
         };
         let jobs = records
             .into_iter()
@@ -134,6 +137,9 @@ impl RecordQueue {
         let mut duplicates = Vec::new();
         let mut index = owned.index.lock();
         for job in jobs {
+            if job.standing == Standing::Running {
+                owned.orphans.lock().insert(job.id);
+            }
             match index.holder(&job) {
                 Some(_) => {
                     duplicates.push(Write::new(self.key(job.id), Change::Remove, Reason::End))
@@ -159,19 +165,16 @@ impl RecordQueue {
         (first..).zip(jobs).for_each(|(id, job)| job.id = id);
     }
 
-    fn puts(&self, jobs: &[Job]) -> Result<Vec<Write>, StoreError> {
+    fn puts(&self, jobs: &[Job]) -> Vec<Write> {
         let mut codec = Codec::new();
-        let put = |job: &Job| Ok(Write::new(self.key(job.id), codec.put(job)?, Reason::Start));
+        let put = |job: &Job| Write::new(self.key(job.id), codec.put(job), Reason::Start);
         jobs.iter().map(put).collect()
     }
 
     /// A stored job as it is shown: once the queue is owned, only a leased job is running.
     fn shown(&self, job: Job) -> Job {
-        let owned = self
-            .owned
-            .get()
-            .filter(|_| job.standing == Standing::Running);
-        match owned.is_some_and(|owned| owned.index.lock().is_unleased(job.id)) {
+        let is_orphan = |owned: &Owned| owned.orphans.lock().contains(&job.id);
+        match job.standing == Standing::Running && self.owned.get().is_some_and(is_orphan) {
             true => unleased(job),
             false => job,
         }
@@ -194,7 +197,7 @@ impl Queue for RecordQueue {
             answers.push(Added { id, duplicate });
             !duplicate
         });
-        self.write(self.puts(&jobs)?)?;
+        self.write(self.puts(&jobs))?;
         let mut index = owned.index.lock();
         jobs.iter().for_each(|job| index.put(job));
         Ok(answers)
@@ -206,7 +209,7 @@ impl Queue for RecordQueue {
         unit: &mut dyn Enlist,
     ) -> Result<Vec<Added>, StoreError> {
         Self::number(self.owned()?, &mut jobs);
-        unit.write_records(&*self.store, self.puts(&jobs)?)?;
+        unit.write_records(&*self.store, self.puts(&jobs))?;
         let duplicate = false;
         let added = jobs.iter().map(|&Job { id, .. }| Added { id, duplicate });
         Ok(added.collect())

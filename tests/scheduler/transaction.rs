@@ -1,0 +1,158 @@
+//! Jobs that run a transaction.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use holdfast::scheduler::*;
+use holdfast::store::MemoryStore;
+use holdfast::testing::ManualClock;
+use holdfast::transaction::{Context, Inspector};
+use holdfast::{BoxError, Recovery, Retry, Step, Transaction};
+
+use crate::durable::await_backoff;
+use crate::stores::AnyStore;
+use crate::support::*;
+use crate::trouble::Unreliable;
+
+const ACTION: u32 = 10;
+const UNDO: u32 = 20;
+
+/// Steps 1 and 2 log `ACTION` or `UNDO` plus their number. Step 2 then does `second`.
+fn two_steps(
+    store: &AnyStore,
+    log: &Log,
+    second: impl Fn(&mut Context<u32, &'static str>) -> Result<(), BoxError> + Send + Sync + 'static,
+) -> Transaction<u32> {
+    let logging = |entry| {
+        let log = log.clone();
+        move |_: &mut u32, _: &mut Context<u32, &'static str>| {
+            log.push(entry);
+            Ok(())
+        }
+    };
+    let action = logging(ACTION + 2);
+    let step = Step::new("two", move |data, cx| {
+        action(data, cx).and_then(|()| second(cx))
+    });
+    let builder = Transaction::builder("two steps").store(store.clone());
+    let builder = builder.step(Step::new("one", logging(ACTION + 1)).undo(logging(UNDO + 1)));
+    builder.step(step.undo(logging(UNDO + 2))).build().unwrap()
+}
+
+fn start(store: &AnyStore, clock: &ManualClock, transaction: &Transaction<u32>) -> Scheduler {
+    let builder = durable(store, clock).retry(&NUMBER, Retry::times(1).fixed(SECOND));
+    builder
+        .transaction(&NUMBER, transaction.clone())
+        .build()
+        .unwrap()
+}
+
+fn runs(store: &AnyStore) -> usize {
+    Inspector::new(store).runs().unwrap().len()
+}
+
+on_every_store! {
+    fn a_run_that_was_undone_is_retried_as_a_new_run_and_leaves_nothing_behind(store) {
+        let (clock, log, keys) = (ManualClock::new(), Log::default(), Arc::new(Mutex::new(vec![])));
+        let seen = keys.clone();
+        let transaction = two_steps(&store, &log, move |cx| {
+            let mut seen = seen.lock().unwrap();
+            seen.push(cx.idempotency_key().to_string());
+            (seen.len() > 1).then_some(()).ok_or("busy".into())
+        });
+        let scheduler = start(&store, &clock, &transaction);
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        await_backoff(&scheduler, &job, 1);
+        assert_eq!(job.error().unwrap().unwrap(), "busy");
+        clock.advance(SECOND);
+        assert_eq!(job.wait().unwrap(), JobState::Succeeded);
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21, 11, 12], 0));
+        let keys = keys.lock().unwrap();
+        assert_ne!(keys[0], keys[1]);
+    }
+
+    fn cancelling_a_running_job_undoes_its_run(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let transaction = two_steps(&store, &log, |cx| {
+            cx.stop_token().wait();
+            Ok(())
+        });
+        let scheduler = start(&store, &clock, &transaction);
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        eventually(|| log.len() == 2);
+        assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
+        assert_eq!(job.wait().unwrap(), JobState::Cancelled);
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
+    }
+
+    fn a_suspended_run_holds_no_worker_and_is_undone_if_its_job_is_cancelled(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let transaction = two_steps(&store, &log, |cx| {
+            cx.suspend();
+            Ok(())
+        });
+        let scheduler = start(&store, &clock, &transaction);
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        await_backoff(&scheduler, &job, 1);
+        clock.advance(HOUR);
+        await_backoff(&scheduler, &job, 2);
+        assert!(transaction.recover(Recovery::Undo).unwrap().is_empty());
+        assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
+        assert_eq!(job.wait().unwrap(), JobState::Cancelled);
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
+    }
+
+    fn each_occurrence_of_a_recurring_job_is_a_run_of_its_own(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let rig = (start(&store, &clock, &two_steps(&store, &log, |_| Ok(()))), clock);
+        rig.0.durable(&NUMBER, &1).every(HOUR).schedule().unwrap();
+        assert_eq!([0; 3].map(|_| crate::recurring::pass(HOUR, &rig, &log)), [2, 4, 6]);
+    }
+}
+
+#[test]
+fn whichever_write_is_the_last_before_a_crash_the_job_has_exactly_one_run() {
+    for writes in 1.. {
+        let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+        let unreliable = Unreliable::new(&disk);
+        let store: AnyStore = unreliable.clone();
+        let keys = Arc::new(Mutex::new(std::collections::HashSet::new()));
+        let life = |store: &AnyStore| {
+            let keys = keys.clone();
+            let transaction = two_steps(store, &log, move |cx| {
+                keys.lock()
+                    .unwrap()
+                    .insert(cx.idempotency_key().to_string());
+                Ok(())
+            });
+            start(store, &clock, &transaction)
+        };
+        let scheduler = life(&store);
+        unreliable.fail_after(writes);
+        scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        eventually(|| unreliable.refused() > 0 || scheduler.wait_all_timeout(Duration::ZERO));
+        drop(scheduler);
+
+        let store: AnyStore = Arc::new(disk);
+        life(&store).wait_all();
+        // A step whose end was not recorded runs again, under the same key.
+        let mut steps = log.read();
+        steps.dedup();
+        assert_eq!(steps, [11, 12], "after {writes} writes");
+        assert_eq!((keys.lock().unwrap().len(), runs(&store)), (1, 0));
+        if unreliable.refused() == 0 {
+            return assert!(writes > 6);
+        }
+    }
+}
+
+#[test]
+fn a_transaction_with_no_store_is_refused() {
+    let transaction: Transaction<u32> = Transaction::builder("none").build().unwrap();
+    let builder = Scheduler::builder().store(MemoryStore::new());
+    let error = builder
+        .transaction(&NUMBER, transaction)
+        .build()
+        .unwrap_err();
+    assert!(error.to_string().contains("needs a store"), "{error}");
+}
