@@ -1,6 +1,6 @@
 //! Looking at stored runs, and retrying or discarding them, with none of their code at hand.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -144,18 +144,31 @@ impl<'a> Inspector<'a> {
         Self { store, now }
     }
 
+    /// The names of the transactions that have a run or a kept outcome, sorted.
+    pub fn transactions(&self) -> Result<Vec<String>, Error> {
+        let spaces = self.store.spaces()?;
+        let names = spaces
+            .iter()
+            .filter_map(|space| space.strip_prefix(RUNS).or(space.strip_prefix(ENDED)));
+        Ok(names
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .map(str::to_owned)
+            .collect())
+    }
+
     /// Every unfinished run and every kept outcome, oldest first. It changes nothing.
     pub fn runs(&self) -> Result<Vec<RunInfo>, Error> {
         let mut runs = Vec::new();
-        for space in self.store.spaces()? {
-            if let Some(transaction) = space.strip_prefix(RUNS) {
-                runs.extend(self.unfinished(transaction)?);
-            } else if let Some(transaction) = space.strip_prefix(ENDED) {
-                let ended = self.store.list(&space)?.into_iter();
-                runs.extend(ended.filter_map(|(key, record)| {
-                    RunInfo::ended(transaction, &RunId(key.id), &record, self.now)
-                }));
-            }
+        for name in self.transactions()? {
+            runs.extend(self.unfinished(&name)?);
+            let ended = self
+                .store
+                .list(&Shelf::new(self.store, &name).ended)?
+                .into_iter();
+            runs.extend(ended.filter_map(|(key, record)| {
+                RunInfo::ended(&name, &RunId(key.id), &record, self.now)
+            }));
         }
         runs.sort_by_key(|run| run.started_at);
         Ok(runs)

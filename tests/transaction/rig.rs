@@ -95,7 +95,7 @@ impl Rig {
     pub fn postgres() -> Self {
         use holdfast::postgres::{Postgres, PostgresStore};
         let database = Postgres::connect(crate::postgres::Server::shared().database()).unwrap();
-        Self::on(PostgresStore::new(&database).unwrap(), None)
+        Self::on(PostgresStore::open(&database).unwrap(), None)
     }
 
     fn body(&self, letter: char) -> impl Fn(&mut Data, &mut Cx) -> Result<(), BoxError> + use<> {
