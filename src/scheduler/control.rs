@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::board::Slot;
 use super::{JobId, JobProgress, JobState};
 use crate::StopToken;
-use crate::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering};
 use crate::sync::{Mutex, thread};
 
 pub(super) type ProgressListener = Arc<dyn Fn(JobProgress) + Send + Sync>;
@@ -17,14 +17,14 @@ pub(super) struct Control {
     attempts: AtomicU32,
     stop: AtomicBool,
     stored: bool,
-    watched: Mutex<Watched>,
+    /// One more than the place of its final state in `ENDS`, or 0.
+    ended: AtomicU8,
+    /// Few jobs are watched, and the others pay for neither the room nor the lock.
+    watched: AtomicBool,
+    watch: Mutex<Option<Box<Watch>>>,
 }
 
-enum Watched {
-    /// Few jobs are watched, and the others do not pay for the room.
-    Live(Option<Box<Watch>>),
-    Ended(JobState),
-}
+const ENDS: [JobState; 3] = [JobState::Succeeded, JobState::Failed, JobState::Cancelled];
 
 #[derive(Default)]
 struct Watch {
@@ -42,7 +42,9 @@ impl Control {
             attempts: AtomicU32::new(0),
             stop: AtomicBool::new(false),
             stored: matches!(id, JobId::Stored(_)),
-            watched: Mutex::new(Watched::Live(None)),
+            ended: AtomicU8::new(0),
+            watched: AtomicBool::new(false),
+            watch: Mutex::new(None),
         }
     }
 
@@ -82,7 +84,7 @@ impl Control {
 
     pub fn stop(&self) {
         self.stop.store(true, Ordering::SeqCst);
-        if let Some(Some(token)) = self.watch(|watch| watch.token.clone()) {
+        if let Some(token) = self.watch(|watch| watch.token.clone()) {
             token.stop();
         }
     }
@@ -90,7 +92,6 @@ impl Control {
     /// A token that [`stop`](Self::stop) stops.
     pub fn token(&self) -> StopToken {
         let token = self.watch(|watch| watch.token.get_or_insert_default().clone());
-        let token = token.unwrap_or_default();
         if self.is_stopped() {
             token.stop();
         }
@@ -98,10 +99,8 @@ impl Control {
     }
 
     pub fn progress(&self) -> Option<JobProgress> {
-        match &*self.watched.lock() {
-            Watched::Live(watch) => watch.as_ref()?.progress,
-            Watched::Ended(_) => None,
-        }
+        let progress = self.watch.lock().as_ref()?.progress;
+        progress.filter(|_| self.ended().is_none())
     }
 
     pub fn set_progress(&self, progress: JobProgress) {
@@ -109,16 +108,16 @@ impl Control {
     }
 
     pub fn ended(&self) -> Option<JobState> {
-        match *self.watched.lock() {
-            Watched::Live(_) => None,
-            Watched::Ended(state) => Some(state),
-        }
+        let place = self.ended.load(Ordering::SeqCst).checked_sub(1)?;
+        Some(ENDS[usize::from(place)])
     }
 
     pub fn end(&self, state: JobState) {
-        let before = std::mem::replace(&mut *self.watched.lock(), Watched::Ended(state));
-        if let Watched::Live(Some(watch)) = before {
-            watch.waiters.iter().for_each(thread::Thread::unpark);
+        let ended = (1..).zip(ENDS).find(|(_, end)| *end == state);
+        self.ended
+            .store(ended.map_or(0, |(ended, _)| ended), Ordering::SeqCst);
+        if self.watched.load(Ordering::SeqCst) {
+            self.watch(|watch| watch.waiters.iter().for_each(thread::Thread::unpark));
         }
     }
 
@@ -131,10 +130,8 @@ impl Control {
         answer
     }
 
-    fn watch<T>(&self, change: impl FnOnce(&mut Watch) -> T) -> Option<T> {
-        match &mut *self.watched.lock() {
-            Watched::Live(watch) => Some(change(watch.get_or_insert_default())),
-            Watched::Ended(_) => None,
-        }
+    fn watch<T>(&self, change: impl FnOnce(&mut Watch) -> T) -> T {
+        self.watched.store(true, Ordering::SeqCst);
+        change(self.watch.lock().get_or_insert_default())
     }
 }

@@ -71,6 +71,15 @@ on_every_store! {
         assert_ne!(keys[0], keys[1]);
     }
 
+    fn a_run_that_fails_for_good_is_not_run_again(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let transaction = two_steps(&store, &log, |_| Err(holdfast::permanent("declined")));
+        let scheduler = start(&store, &clock, &transaction);
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        assert_eq!(job.wait().unwrap(), JobState::Failed);
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
+    }
+
     fn cancelling_a_running_job_undoes_its_run(store) {
         let (clock, log) = (ManualClock::new(), Log::default());
         let transaction = two_steps(&store, &log, |cx| {

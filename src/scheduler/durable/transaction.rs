@@ -59,7 +59,7 @@ fn error_of<D>(report: Report<D>) -> BoxError {
     let (outcome, message) = (report.outcome(), report.to_string());
     let died = |error: &RunError| matches!(error.downcast_ref(), Some(Error::Died(_)));
     match report.into_errors().into_iter().next() {
-        Some(error) if died(&error) => permanent(error.into_cause()),
+        Some(error) if died(&error) || error.is_permanent() => permanent(error.into_cause()),
         Some(error) if outcome == Outcome::Failed => error.into_cause(),
         _ => permanent(message),
     }

@@ -13,6 +13,8 @@ use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
 
 const EMPTY: u8 = Priority::ALL.len() as u8;
 
+pub(super) type Arrivals = Vec<(Arc<dyn Work>, Priority)>;
+
 pub(super) struct Inbox {
     intake: CachePadded<Intake>,
     /// The highest priority within, or `EMPTY`. Like `closed`, it is written under the lock.
@@ -22,7 +24,7 @@ pub(super) struct Inbox {
 
 struct Intake {
     numbers: AtomicU64,
-    jobs: Mutex<Vec<(Arc<dyn Work>, Priority)>>,
+    jobs: Mutex<Arrivals>,
 }
 
 impl Inbox {
@@ -73,16 +75,18 @@ impl Inbox {
             return;
         }
         let mut guard = self.intake.jobs.lock();
-        let jobs = std::mem::take(&mut *guard);
+        let mut jobs = std::mem::replace(&mut *guard, std::mem::take(&mut state.spare_inbox));
         self.best.store(EMPTY, Ordering::SeqCst);
         drop(guard);
-        for (work, priority) in jobs {
+        for (work, priority) in jobs.drain(..) {
             let turn = Turn {
                 priority,
                 ..Turn::default()
             };
             state.insert(work, Terms::default(), turn);
         }
+        jobs.shrink_to(4096);
+        state.spare_inbox = jobs;
     }
 
     pub fn close(&self) {

@@ -3,6 +3,7 @@
 //! There is no timer thread. An idle worker keeps the time and starts the job that it waited for,
 //! which spares a delayed job a hand-over. No user code runs, or is dropped, under the lock.
 
+mod crowd;
 mod inbox;
 mod shift;
 mod wait;
@@ -22,7 +23,8 @@ use super::{Cancel, JobId, JobInfo, JobProgress, JobState, SchedulerError};
 use crate::clock::{self, Clock, from_micros};
 use crate::executor::Pool;
 use crate::sync::{Mutex, MutexGuard, thread};
-use inbox::Inbox;
+use crowd::Crowd;
+use inbox::{Arrivals, Inbox};
 
 /// A job as the engine sees it.
 pub(super) trait Work: Send + Sync {
@@ -63,6 +65,8 @@ pub(super) struct State {
     /// Of those, the ones that are about to look at the board.
     coming: usize,
     lent: usize,
+    crowd: Crowd,
+    spare_inbox: Arrivals,
     timekeeper: Option<thread::Thread>,
     waiters: Vec<(thread::Thread, Until)>,
 }
@@ -109,6 +113,8 @@ impl Engine {
             active: 0,
             coming: 0,
             lent: 0,
+            crowd: Crowd::default(),
+            spare_inbox: Vec::new(),
             timekeeper: None,
             waiters: Vec::new(),
         };

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::crowd::Pace;
 use super::{Engine, Guard, Shift, State, contain};
 use crate::clock::WALL_RECHECK;
 use crate::executor::{Executor, guarded};
@@ -69,16 +70,24 @@ impl Engine {
         state.coming -= 1;
         // The last job, which holds the user's value and so is dropped outside the lock.
         let mut spent = None;
+        let (mut pace, mut retreating) = (Pace::default(), false);
         // There are too many workers for a while after a job that lent its own has stopped waiting.
         while state.active <= self.workers {
+            if spent.is_none() && std::mem::take(&mut retreating) {
+                if state.coming > 0 {
+                    break;
+                }
+                state = self.stand_by(state);
+            }
             let timed = state.board.deadlines().next().is_some();
             let now = timed.then(|| self.advance(&mut state));
             if self.inbox.beats(state.board.peek()) {
                 self.inbox.empty_into(&mut state);
             }
-            if let Some((slot, work, lane)) = state.board.start() {
+            if !retreating && let Some((slot, work, lane)) = state.board.start() {
                 let work = work.clone();
                 let releases = state.board.lanes[usize::from(lane)].releases();
+                pace.count_start(&mut state.crowd);
                 self.dispatch(state);
                 let shift = Shift::new(self, slot, lane, releases);
                 contain(|| drop(spent.take()));
@@ -91,6 +100,7 @@ impl Engine {
                     self.feeder.raise();
                 }
                 spent = Some(work);
+                retreating = pace.should_retreat(&mut state.crowd);
             } else if spent.is_some() {
                 self.wake_waiters(&mut state);
                 drop(state);
@@ -106,6 +116,7 @@ impl Engine {
         state.board.shrink();
         self.dispatch(state);
         SERVING.with(|serving| serving.set(0));
+        contain(|| drop(spent));
     }
 
     /// The monotonic time to look at the board again, if nobody else sees to that.

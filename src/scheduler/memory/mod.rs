@@ -92,8 +92,10 @@ impl Scheduler {
     }
 }
 
-/// The callback of a job that has none.
-type NoCallback<T> = fn(Result<T, JobError>);
+/// `None`, of a type that takes no room.
+fn no_callback<T: 'static>() -> Option<impl FnOnce(T) + Send + 'static> {
+    Some(drop).filter(|_| false)
+}
 
 impl<T, F> JobBuilder<'_, InMemory<F>>
 where
@@ -120,12 +122,12 @@ where
 
     /// Schedules it. If the queue has a [bound](super::SchedulerBuilder::bound), waits for room.
     pub fn schedule(self) -> Result<JobHandle<T>, SchedulerError> {
-        self.submit(None::<NoCallback<T>>, true)
+        self.submit(no_callback(), true)
     }
 
     /// Schedules it, or fails with [`Full`](SchedulerError::Full) instead of waiting for room.
     pub fn try_schedule(self) -> Result<JobHandle<T>, SchedulerError> {
-        self.submit(None::<NoCallback<T>>, false)
+        self.submit(no_callback(), false)
     }
 
     /// Schedules it, and gives its value or error to `callback`, once, on the thread where it ends.

@@ -16,6 +16,8 @@ use std::sync::{Arc, Weak};
 pub use exchange::{Exchanged, Lease, Settle, Settlement, Want};
 pub use job::{Added, Edit, Ending, Execution, Job, Priority, Standing};
 
+pub(super) use records::{as_records, move_into_queues};
+
 use super::{Store, StoreError, Write};
 
 /// The store's own queue of this name, or else one built on its records.
@@ -46,6 +48,17 @@ pub trait Queue: Send + Sync + 'static {
     /// Told the ids from [`add_within`](Self::add_within) once their unit has, or may have,
     /// committed.
     fn committed(&self, ids: &[u64]) -> Result<(), StoreError>;
+
+    /// Stores jobs from another store as they are, ids included, and gives only higher ids from then
+    /// on. None of them is running. One whose id is in use is left out, so a copy can be repeated.
+    fn import(&self, jobs: Vec<Job>) -> Result<(), StoreError> {
+        let _ = jobs;
+        let kind = super::StoreErrorKind::Unavailable;
+        Err(StoreError::new(
+            kind,
+            "this store's queue takes no jobs from another store",
+        ))
+    }
 
     /// Records what became of leased jobs, and then leases more, in as few commits as it can.
     ///

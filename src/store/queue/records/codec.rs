@@ -77,10 +77,13 @@ impl Codec {
     }
 
     pub fn put(&mut self, job: &Job) -> Change {
+        Change::Put(self.record(job))
+    }
+
+    pub fn record(&mut self, job: &Job) -> Record {
         let (kind, serial) = (job.kind.clone(), job.serial.clone());
         let head = self.head.write(Head { kind, serial });
-        let record = Record::new(head, self.state(job), job.payload.clone());
-        Change::Put(record)
+        Record::new(head, self.state(job), job.payload.clone())
     }
 
     /// Writes all but the payload.

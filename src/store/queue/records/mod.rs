@@ -5,6 +5,7 @@
 //! index, so there is one writer, and a job that is stored as running was interrupted.
 
 mod codec;
+mod copy;
 mod history;
 mod index;
 mod leasing;
@@ -21,8 +22,14 @@ use crate::store::{Change, Claim, Key, Reason, Record, Store, StoreError, StoreE
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
 use codec::Codec;
+pub(in crate::store) use copy::{as_records, move_into_queues};
 use index::Index;
 use leasing::Leasing;
+
+/// What comes before a queue's name in the names of its spaces.
+const JOBS: &str = "job:";
+const HISTORY: &str = "history:";
+const SETTINGS: &str = "queue:";
 
 pub(super) struct RecordQueue {
     store: Arc<dyn Store>,
@@ -69,8 +76,8 @@ impl RecordQueue {
         Self {
             store,
             name: name.to_owned(),
-            jobs: format!("job:{name}").into(),
-            history: format!("history:{name}").into(),
+            jobs: format!("{JOBS}{name}").into(),
+            history: format!("{HISTORY}{name}").into(),
             owned: OnceLock::new(),
             loading: Mutex::new(()),
         }
@@ -81,7 +88,7 @@ impl RecordQueue {
     }
 
     fn setting(&self, name: &str) -> Key {
-        Key::new(format!("queue:{}", self.name), name)
+        Key::new(format!("{SETTINGS}{}", self.name), name)
     }
 
     fn read(&self, id: u64, codec: &mut Codec) -> Result<Option<Job>, StoreError> {
