@@ -101,10 +101,32 @@ impl Error for Marked {
     }
 }
 
+/// An error and its sources, with a limit in case they form a cycle.
+pub(crate) fn chain<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source()).take(32)
+}
+
+/// An error's message, followed by what its sources add. Many errors say little by themselves.
+pub(crate) fn describe(error: &(dyn Error + 'static)) -> String {
+    let add = |message: String, more: String| {
+        if message.contains(&more) {
+            message
+        } else {
+            format!("{message}: {more}")
+        }
+    };
+    chain(error)
+        .map(ToString::to_string)
+        .reduce(add)
+        .unwrap_or_default()
+}
+
 /// An error's message for a record: whole if short, else cut, so that errors cannot fill a store.
-pub(crate) fn summary(error: &dyn std::fmt::Display) -> String {
+pub(crate) fn summary(error: &BoxError) -> String {
     const MOST_CHARS: usize = 500;
-    let mut text = catch(|| error.to_string()).unwrap_or_else(|panic| panic.to_string());
+    let mut text = catch(|| describe(&**error)).unwrap_or_else(|panic| panic.to_string());
     if let Some((cut, _)) = text.char_indices().nth(MOST_CHARS) {
         text.truncate(cut);
         text.push('…');

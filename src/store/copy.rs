@@ -1,11 +1,14 @@
 //! Moving to another store.
 
-use super::{Change, Key, Reason, Record, Store, StoreError, Write};
+use super::{Change, Key, Reason, Record, Store, StoreError, Write, queue};
 
 /// A batch is written once it holds this many records or bytes.
 const BATCH: (usize, usize) = (1000, 8 << 20);
 
-/// Copies every record to another store, and returns how many there are. `from` is not changed.
+const TAKEN: &str = "the other store already holds a different record under that key";
+
+/// Copies every run and job to another store, and returns how many records that is. `from` is not
+/// changed. The history of jobs is not copied to or from PostgreSQL.
 ///
 /// Nothing may be running on either store. If `to` holds a different record under one of the keys,
 /// nothing is copied. A copy that was interrupted can be repeated.
@@ -37,19 +40,26 @@ pub fn copy(from: &dyn Store, to: &dyn Store) -> Result<usize, StoreError> {
                 ));
             }
             if there.get(&key).is_some_and(|other| *other != record) {
-                return Err(refuse(
-                    &key,
-                    "the other store already holds a different record under that key",
-                ));
+                return Err(refuse(&key, TAKEN));
             }
             records.push((key, record));
         }
     }
-    let (count, mut batch, mut bytes) = (records.len(), Vec::new(), 0);
+    for name in from.queue_names()? {
+        for (key, record) in queue::as_records(from, &name)? {
+            if to.read(&key)?.is_some_and(|other| other != record) {
+                return Err(refuse(&key, TAKEN));
+            }
+            records.push((key, record));
+        }
+    }
+    let count = records.len();
+    queue::move_into_queues(to, &mut records)?;
+    let (last, mut batch, mut bytes) = (records.len(), Vec::new(), 0);
     for (copied, (key, record)) in (1..).zip(records) {
         bytes += record.size();
         batch.push(Write::new(key, Change::Put(record), Reason::Start));
-        if batch.len() >= BATCH.0 || bytes >= BATCH.1 || copied == count {
+        if batch.len() >= BATCH.0 || bytes >= BATCH.1 || copied == last {
             to.write(std::mem::take(&mut batch))?;
             bytes = 0;
         }

@@ -103,6 +103,11 @@ pub trait Store: Send + Sync + 'static {
         Ok(None)
     }
 
+    /// The names of the store's own queues that hold anything.
+    fn queue_names(&self) -> Result<Vec<String>, StoreError> {
+        Ok(Vec::new())
+    }
+
     /// Names the database whose single write lock this store needs, if there is one. A saga that
     /// would hold that lock throughout refuses the store, instead of hanging.
     fn location(&self) -> Option<&str> {
@@ -158,6 +163,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     fn queue(&self, name: &str) -> Result<Option<Arc<dyn queue::Queue>>, StoreError> {
         (**self).queue(name)
+    }
+
+    fn queue_names(&self) -> Result<Vec<String>, StoreError> {
+        (**self).queue_names()
     }
 
     fn location(&self) -> Option<&str> {

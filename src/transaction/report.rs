@@ -185,20 +185,17 @@ impl RunError {
 
 impl fmt::Display for RunError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cause = crate::error::describe(&*self.cause);
         match (self.step(), self.phase) {
-            (None, _) => self.cause.fmt(f),
-            (Some(step), Phase::Action) => write!(f, "step {step:?} failed: {}", self.cause),
-            (Some(step), Phase::Record) => write!(f, "cannot record step {step:?}: {}", self.cause),
-            (Some(step), phase) => write!(f, "the {phase} of step {step:?} failed: {}", self.cause),
+            (None, _) => f.write_str(&cause),
+            (Some(step), Phase::Action) => write!(f, "step {step:?} failed: {cause}"),
+            (Some(step), Phase::Record) => write!(f, "cannot record step {step:?}: {cause}"),
+            (Some(step), phase) => write!(f, "the {phase} of step {step:?} failed: {cause}"),
         }
     }
 }
 
-impl std::error::Error for RunError {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.cause.source()
-    }
-}
+impl std::error::Error for RunError {}
 
 /// A run's data, to an engine that does not know its type.
 pub(super) type AnyData = Box<dyn Any + Send>;

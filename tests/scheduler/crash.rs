@@ -64,16 +64,18 @@ fn kill_a_hundred_times(backlog: usize) {
         let effects = std::fs::File::options().append(true).create(true).clone();
         let effects = effects.open(Path::new(&folder).join("effects")).unwrap();
         let (log, kill_at) = (Log::default(), fastrand::usize(1..EACH_LIFE - 5));
-        let scheduler = on_journal(&folder).history(0).handle(&NUMBER, move |number, _| {
-            (&effects).write_all(&number.to_le_bytes())?;
-            match log.count(number) {
-                count if count == kill_at => say("now"),
-                // A slow parent must not find the work done.
-                count if count > EACH_LIFE - 5 => die(),
-                _ => {}
-            }
-            Ok(())
-        });
+        let scheduler = on_journal(&folder)
+            .history(0)
+            .handle(&NUMBER, move |number, _| {
+                (&effects).write_all(&number.to_le_bytes())?;
+                match log.count(number) {
+                    count if count == kill_at => say("now"),
+                    // A slow parent must not find the work done.
+                    count if count > EACH_LIFE - 5 => die(),
+                    _ => {}
+                }
+                Ok(())
+            });
         scheduler.build().unwrap().wait_all();
         return;
     }

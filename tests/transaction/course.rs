@@ -141,6 +141,21 @@ fn a_run_of_n_steps_costs_n_plus_one_syncs_and_a_group_counts_as_one_step() {
 }
 
 #[test]
+fn an_errors_message_includes_what_its_sources_add() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("db error")]
+    struct Terse(#[source] std::io::Error);
+    let rig = Rig::memory();
+    rig.once("S0", |_, _| {
+        Err(Terse(std::io::Error::other("no such table")).into())
+    })
+    .fail("U0");
+    let expected = r#"step "0" failed: db error: no such table"#;
+    assert_eq!(errors(&rig.tx().run(Vec::new()))[0], expected);
+    assert_eq!(rig.tx().runs().unwrap()[0].errors[0].to_string(), expected);
+}
+
+#[test]
 fn data_that_a_step_did_not_change_is_not_written_again() {
     let rig = Rig::memory();
     let steps = [rig.step(0), Step::new(1, |_, _| Ok(())), rig.step(2)];
