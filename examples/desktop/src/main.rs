@@ -21,7 +21,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .or_else(default_state)
         .ok_or("give a STATE folder")?;
 
-    let viewport = ViewportBuilder::default().with_inner_size([560.0, 290.0]);
+    let viewport = ViewportBuilder::default().with_inner_size([560.0, 320.0]);
     let options = eframe::NativeOptions {
         viewport,
         ..Default::default()
