@@ -28,6 +28,14 @@ struct Hook {
     if_unknown: bool,
 }
 
+impl Hook {
+    fn call(self) {
+        if catch(self.call).is_err() {
+            log::error!("an after-commit hook panicked");
+        }
+    }
+}
+
 const OPEN: &str = "a unit has its connection until it is consumed";
 
 impl<B: Database> Unit<B> {
@@ -46,15 +54,9 @@ impl<B: Database> Unit<B> {
     /// After an error nothing is committed, unless its kind is
     /// [`OutcomeUnknown`](DatabaseErrorKind::OutcomeUnknown).
     pub fn commit(mut self) -> Result<(), DatabaseError> {
-        let committed = self.commit_in_place();
-        match &committed {
-            Ok(()) => self.call_hooks(true),
-            Err(error) if error.kind() == DatabaseErrorKind::OutcomeUnknown => {
-                self.call_hooks(false)
-            }
-            Err(_) => {}
-        }
-        committed
+        self.commit_in_place()?;
+        self.call_hooks();
+        Ok(())
     }
 
     /// Rolls back. Dropping the unit does the same, but cannot return an error.
@@ -116,15 +118,17 @@ impl<B: Database> Unit<B> {
             let message = "nothing was committed, because a nested unit could not be rolled back";
             return Err(DatabaseError::new(DatabaseErrorKind::RolledBack, message));
         }
-        self.database.commit(connection)
+        self.database.commit(connection).inspect_err(|error| {
+            if error.kind() == DatabaseErrorKind::OutcomeUnknown {
+                self.after_commit
+                    .extract_if(.., |hook| hook.if_unknown)
+                    .for_each(Hook::call);
+            }
+        })
     }
 
-    pub(super) fn call_hooks(mut self, certain: bool) {
-        for hook in self.after_commit.drain(..) {
-            if (certain || hook.if_unknown) && catch(hook.call).is_err() {
-                log::error!("an after-commit hook panicked");
-            }
-        }
+    pub(super) fn call_hooks(mut self) {
+        self.after_commit.drain(..).for_each(Hook::call);
     }
 
     fn control(&mut self, sql: &str) -> Result<(), DatabaseError> {

@@ -120,6 +120,10 @@ impl<B: Backend> Fixture<B> {
     pub fn items(&self) -> Vec<i64> {
         self.numbers(ITEMS)
     }
+
+    pub fn markers(&self) -> i64 {
+        self.numbers("SELECT count(*) FROM holdfast_markers")[0]
+    }
 }
 
 pub const ITEMS: &str = "SELECT n FROM items ORDER BY n";

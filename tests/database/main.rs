@@ -10,14 +10,23 @@ mod server;
 #[macro_use]
 mod backend;
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod crashes;
 #[cfg(feature = "postgres")]
 mod postgres_connections;
 #[cfg(feature = "postgres")]
+mod postgres_sagas;
+#[cfg(feature = "postgres")]
 mod postgres_units;
+mod sagas;
 mod sources;
 #[cfg(feature = "sqlite")]
 mod sqlite_store;
 #[cfg(feature = "sqlite")]
 mod sqlite_units;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod unit_sagas;
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod unit_steps;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod units;

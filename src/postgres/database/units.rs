@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::error::Error;
 
+use postgres::Client;
 use postgres::error::{Severity, SqlState};
 use postgres::types::{ToSql, Type};
 
@@ -119,18 +120,14 @@ impl Markers for Postgres {
         key: &str,
         text: &str,
     ) -> Result<Option<String>, DatabaseError> {
-        let failed = |error| failure("cannot write to holdfast_markers", error);
-        let add = "INSERT INTO holdfast_markers VALUES ($1, $2) ON CONFLICT DO NOTHING";
-        if connection
-            .execute_typed(add, &[as_text(&key), as_text(&text)])
-            .map_err(failed)?
-            == 1
-        {
-            return Ok(None);
-        }
-        let read = "SELECT value FROM holdfast_markers WHERE key = $1";
-        let row = connection.query_typed_one(read, &[as_text(&key)]);
-        row.and_then(|row| row.try_get(0)).map(Some).map_err(failed)
+        let limit = self.timeout().as_millis().to_string();
+        mark(connection, key, text, &limit).map_err(|error| match error.code() {
+            Some(&SqlState::LOCK_NOT_AVAILABLE) => {
+                let doing = "an earlier unit of this step is still open on the server; recover once it has ended";
+                DatabaseError::caused(Kind::Unavailable, doing, error)
+            }
+            _ => failure("cannot write to holdfast_markers", error),
+        })
     }
 
     fn unmark(&self, connection: &mut PostgresConnection, key: &str) -> Result<(), DatabaseError> {
@@ -158,6 +155,28 @@ impl Enlist for Unit<Postgres> {
     fn after_commit(&mut self, hook: Box<dyn FnOnce() + Send>) {
         self.after_possible_commit(hook);
     }
+}
+
+/// The insert waits for an open transaction with the same key. `limit` holds for that wait alone.
+fn mark(
+    client: &mut Client,
+    key: &str,
+    text: &str,
+    limit: &str,
+) -> Result<Option<String>, postgres::Error> {
+    let swap = "SELECT current_setting('lock_timeout'), set_config('lock_timeout', $1, true)";
+    let usual = client.query_typed_one(swap, &[as_text(&limit)])?;
+    let add = "INSERT INTO holdfast_markers VALUES ($1, $2) ON CONFLICT DO NOTHING";
+    let added = client.execute_typed(add, &[as_text(&key), as_text(&text)])?;
+    client.query_typed_one(swap, &[as_text(&usual.try_get(0)?)])?;
+    if added == 1 {
+        return Ok(None);
+    }
+    let read = "SELECT value FROM holdfast_markers WHERE key = $1";
+    client
+        .query_typed_one(read, &[as_text(&key)])?
+        .try_get(0)
+        .map(Some)
 }
 
 fn as_text<'a>(value: &'a &str) -> (&'a (dyn ToSql + Sync), Type) {
@@ -189,7 +208,6 @@ fn failure(doing: &str, error: postgres::Error) -> DatabaseError {
             Kind::OutcomeUnknown,
             ", because a COMMIT or ROLLBACK sent through the driver has already ended the unit",
         ),
-        Some(&SqlState::LOCK_NOT_AVAILABLE) => (Kind::Unavailable, ""),
         _ if is_conflict(&error) => (Kind::Conflict, ""),
         _ if ends_session(&error) => (Kind::Unavailable, ""),
         _ => (Kind::Other, ""),
