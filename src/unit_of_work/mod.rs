@@ -1,4 +1,11 @@
 //! Database transactions that repositories share, and sagas around them.
+//!
+//! - A [`UnitFactory`] begins [`Unit`]s on a [`Database`], and [runs](UnitFactory::run) tasks in them.
+//! - A [`Saga`] is a transaction whose steps need no ids.
+//! - [`UnitFactory::saga`] gives all steps of a saga one unit, which commits at the end.
+//! - [`UnitFactory::step`] gives one step a unit of its own, so that it happens exactly once.
+//!
+//! The features `sqlite` and `postgres` each add a database.
 
 mod database;
 mod error;

@@ -12,6 +12,8 @@ mod backend;
 
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod crashes;
+#[cfg(feature = "sqlite")]
+mod examples;
 #[cfg(feature = "postgres")]
 mod postgres_connections;
 #[cfg(feature = "postgres")]
@@ -20,6 +22,8 @@ mod postgres_sagas;
 mod postgres_units;
 mod sagas;
 mod sources;
+#[cfg(feature = "sqlite")]
+mod sqlite_jobs;
 #[cfg(feature = "sqlite")]
 mod sqlite_store;
 #[cfg(feature = "sqlite")]
