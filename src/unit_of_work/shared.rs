@@ -3,6 +3,7 @@
 use super::marker::Marker;
 use super::{Database, DatabaseError, DatabaseErrorKind, Markers, Unit, UnitFactory};
 use crate::error::catch;
+use crate::executor::{Executor, Pool};
 use crate::transaction::{Check, Context};
 use crate::{BoxError, Step, nothing_happened, permanent};
 
@@ -44,10 +45,14 @@ pub(super) fn begin<D: 'static, B: Markers>(units: UnitFactory<B>) -> Step<D, St
         });
         Ok(())
     };
-    Step::new("begin unit".to_owned(), action).undo(|_, cx| {
-        cx.take_resource::<Held<B>>();
-        Ok(())
-    })
+    // Runs that wait for a connection must not take the threads that its holders need to finish.
+    let waiting_room = Pool::new("holdfast-begin", 4).pinned_only();
+    Step::new("begin unit".to_owned(), action)
+        .on(waiting_room)
+        .undo(|_, cx| {
+            cx.take_resource::<Held<B>>();
+            Ok(())
+        })
 }
 
 /// The last step, and the saga's commit point.

@@ -10,7 +10,7 @@ use super::marker::Marker;
 use super::{Database, DatabaseErrorKind, Markers, Unit, UnitFactory};
 use crate::error::catch;
 use crate::transaction::{Check, Context};
-use crate::{BoxError, Step, text};
+use crate::{BoxError, Step, nothing_happened, text};
 
 type InUnit<D, B, I> =
     Box<dyn Fn(&mut D, &mut Unit<B>, &Context<D, I>) -> Result<(), BoxError> + Send + Sync>;
@@ -123,7 +123,8 @@ impl<D: Serialize + DeserializeOwned + 'static, B: Markers, I: 'static> UnitStep
 /// A marker's text is the data as the action left it, or empty if the action did not change it.
 impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
     fn act(&self, data: &mut D, cx: &Context<D, I>) -> Result<(), BoxError> {
-        self.attempts(data, |data, before| {
+        let mut in_doubt = false;
+        let acted = self.attempts(data, |data, before| {
             let (marker, mut unit) = (Marker::of(cx), self.units.begin()?);
             if let Some(after) = marker.add(&mut unit, "")? {
                 return restore(data, &after);
@@ -138,13 +139,23 @@ impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
                 marker.add(&mut unit, &after)?;
             }
             if let Err(error) = unit.commit_in_place() {
-                let unknown = error.kind() == DatabaseErrorKind::OutcomeUnknown;
-                if !(unknown && matches!(marker.settle(&self.units), Ok(Some(_)))) {
-                    return Err(error.into());
-                }
+                let settled = match error.kind() {
+                    DatabaseErrorKind::OutcomeUnknown => marker.settle(&self.units),
+                    _ => Ok(None),
+                };
+                in_doubt = settled.is_err();
+                settled.ok().flatten().ok_or(error)?;
             }
             unit.call_hooks();
             Ok(())
+        });
+        // The undo needs the database, which may be the very thing that failed.
+        acted.map_err(|error| {
+            if in_doubt {
+                error
+            } else {
+                nothing_happened(error)
+            }
         })
     }
 

@@ -145,6 +145,16 @@ fn outside_undos_run_while_the_database_is_down() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_step_that_cannot_reach_its_database_fails_without_getting_stuck() {
+    let (_db, proxy, units) = behind_a_proxy(PATIENCE);
+    proxy.refuse(true);
+    proxy.cut();
+    let step = Transaction::builder("down").step(inserting(&units, 1));
+    assert_eq!(step.build().unwrap().run(vec![]).outcome(), Outcome::Failed);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn undos_still_run_after_a_serialization_failure_has_doomed_the_unit() {
     let db = Fixture::<Postgres>::new();
     let units = db.units.clone().isolation(Isolation::Serializable);

@@ -131,6 +131,20 @@ on_both! {
         assert_eq!(db.items(), [1]);
     }
 
+    fn callback_runs_that_wait_for_a_connection_do_not_starve_those_that_hold_one<B>() {
+        let db = Fixture::<B>::new();
+        let journal = holdfast::Journal::open(db.folder.path().join("journal")).unwrap();
+        let saga = db.units.saga("crowd").step(|n: &mut i64, unit, _| insert(unit, *n));
+        let (saga, (tell, outcomes)) = (saga.store(journal).build().unwrap(), channel());
+        // More runs than the library has background threads.
+        for n in 0..400 {
+            let tell = tell.clone();
+            saga.start(n, move |report| tell.send(report.outcome()).unwrap());
+        }
+        (0..400).for_each(|_| assert_eq!(crate::common::next(&outcomes), Outcome::Success));
+        assert_eq!(db.items().len(), 400);
+    }
+
     fn a_point_of_no_return_before_the_commit_is_refused<B>() {
         let saga = Fixture::<B>::new().units.saga("early").step_of(Insert(1));
         let error = saga.with(|step| step.point_of_no_return()).build().unwrap_err();

@@ -161,13 +161,6 @@ impl Reusable for Session {
     }
 }
 
-impl PostgresConnection {
-    /// Closes the connection instead of giving it back to the pool.
-    pub(crate) fn discard(mut self) {
-        self.0.discard = true;
-    }
-}
-
 impl Deref for PostgresConnection {
     type Target = Client;
 

@@ -40,10 +40,11 @@ impl Database for Postgres {
         let mut spare = self.0.limits.connections;
         loop {
             let mut connection = self.connection()?;
+            // Only a clean end of the transaction makes the connection fit for the pool again.
+            connection.0.discard = true;
             let Err(error) = connection.batch_execute(&begin) else {
                 return Ok(connection);
             };
-            connection.discard();
             if spare == 0 {
                 return Err(failure("cannot begin a unit", error));
             }
@@ -57,6 +58,7 @@ impl Database for Postgres {
             return Err(DatabaseError::new(Kind::Unavailable, message));
         }
         let Err(error) = connection.batch_execute(COMMIT) else {
+            connection.0.discard = false;
             return Ok(());
         };
         let in_doubt = [
@@ -64,7 +66,6 @@ impl Database for Postgres {
             SqlState::T_R_STATEMENT_COMPLETION_UNKNOWN,
         ];
         if ends_session(&error) || error.code().is_some_and(|state| in_doubt.contains(state)) {
-            connection.discard();
             let doing = "the commit may or may not have happened, as its answer was lost";
             return Err(DatabaseError::caused(Kind::OutcomeUnknown, doing, error));
         }
@@ -73,10 +74,9 @@ impl Database for Postgres {
     }
 
     fn rollback(&self, mut connection: PostgresConnection) -> Result<(), DatabaseError> {
-        connection.batch_execute("ROLLBACK").map_err(|error| {
-            connection.discard();
-            failure("cannot roll back, so the connection was closed", error)
-        })
+        let ended = connection.batch_execute("ROLLBACK");
+        connection.0.discard = ended.is_err();
+        ended.map_err(|error| failure("cannot roll back, so the connection was closed", error))
     }
 
     fn execute(&self, connection: &mut PostgresConnection, sql: &str) -> Result<(), DatabaseError> {
