@@ -192,3 +192,20 @@ fn a_step_keeps_the_apps_own_lock_timeout() {
         .unwrap();
     assert_eq!(show.run(String::new()).into_result().unwrap(), "77ms");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_saga_may_be_stored_in_its_own_database_even_with_one_pooled_connection() {
+    let db = Fixture::<Postgres>::new();
+    let database = Postgres::builder(&db.url)
+        .max_connections(1)
+        .connect()
+        .unwrap();
+    let store = holdfast::postgres::PostgresStore::open(&database).unwrap();
+    let saga = UnitFactory::new(database)
+        .saga("at home")
+        .step_of(Insert(1))
+        .store(store);
+    saga.build().unwrap().run(vec![]).into_result().unwrap();
+    assert_eq!((db.items(), db.markers()), (vec![1], 0));
+}
