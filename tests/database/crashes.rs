@@ -74,10 +74,14 @@ static POINTS_LEFT: AtomicI64 = AtomicI64::new(-1);
 
 fn point() {
     if POINTS_LEFT.fetch_sub(1, Ordering::SeqCst) == 0 {
-        say("kill me");
-        let _parent_is_gone = std::io::stdin().read_line(&mut String::new());
-        std::process::exit(1);
+        ask_to_be_killed();
     }
+}
+
+fn ask_to_be_killed() {
+    say("kill me");
+    let _parent_is_gone = std::io::stdin().read_line(&mut String::new());
+    std::process::exit(1);
 }
 
 /// A journal with a [`point`] before and after each write, and so between any two actions.
@@ -145,6 +149,12 @@ fn two_steps<B: Backend>(world: &World<B>) -> Transaction<Calls, i64> {
 }
 
 const ACCOUNTS: i64 = 8;
+const IDS_PER_LIFE: i64 = 1_000_000;
+
+/// Whether this life ends between a commit and its record, where a random kill seldom falls.
+fn is_aimed(life: i64) -> bool {
+    life % 10 == 3
+}
 
 /// The id of a transfer gives its accounts and its amount. The lower account comes first, so that
 /// transfers cannot deadlock.
@@ -175,6 +185,9 @@ fn transfer<B: Backend>(world: &World<B>) -> Transaction<i64, String> {
         .outside_undo(move |id, _| set_effect(&there, *id, false))
         .step(|id, unit, _| {
             book(unit, entries(*id)[1])?;
+            if is_aimed(*id / IDS_PER_LIFE) {
+                unit.after_commit(ask_to_be_killed);
+            }
             if *id % 5 == 0 {
                 Err("refused".into())
             } else {
@@ -188,7 +201,7 @@ fn transfer<B: Backend>(world: &World<B>) -> Transaction<i64, String> {
 }
 
 fn transfer_until_killed<B: Backend>(world: &World<B>, life: i64) {
-    let (transfer, ids) = (transfer(world), AtomicI64::new(life * 1_000_000));
+    let (transfer, ids) = (transfer(world), AtomicI64::new(life * IDS_PER_LIFE));
     say("started");
     for report in transfer.recover(Recovery::Continue).unwrap() {
         say(&format!("recovered {:?}", report.outcome()));
@@ -266,7 +279,9 @@ on_both! {
         let balances = || db.numbers("SELECT balance FROM accounts ORDER BY id");
         for life in 0..100 {
             let mut child = World::spawn(&db, life);
-            heard.extend((0..random.u8(1..16)).map(|_| child.hear().unwrap()));
+            let most = if is_aimed(life) { usize::MAX } else { random.usize(1..16) };
+            let lines = std::iter::repeat_with(|| child.hear().unwrap()).take(most);
+            heard.extend(lines.take_while(|line| line != "kill me"));
             // Not a wait for anything: it spreads the kills over the steps.
             std::thread::sleep(std::time::Duration::from_micros(random.u64(..3000)));
             child.kill();
