@@ -1,13 +1,13 @@
 //! How a database fails.
 
-use std::error::Error;
 use std::fmt;
 
 use crate::BoxError;
+use crate::error::describe;
 
 /// Why a database could not be reached, or a unit could not begin or end.
 ///
-/// The message names the cause and never holds a password. [`source`](Error::source) gives the
+/// The message names the cause and never holds a password. [`source`](std::error::Error::source) gives the
 /// driver's own error, if there is one.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
@@ -52,12 +52,7 @@ impl DatabaseError {
         cause: impl Into<BoxError>,
     ) -> Self {
         let cause = cause.into();
-        let mut message = doing.to_string();
-        for text in chain(&*cause).map(ToString::to_string) {
-            if !message.contains(&text) {
-                message = format!("{message}: {text}");
-            }
-        }
+        let message = format!("{doing}: {}", describe(&*cause));
         Self {
             kind,
             message,
@@ -73,11 +68,4 @@ impl DatabaseError {
     pub(crate) fn configuration(message: impl Into<String>) -> Self {
         Self::new(DatabaseErrorKind::Configuration, message)
     }
-}
-
-/// An error and its sources, with a limit in case they form a cycle.
-pub(crate) fn chain<'a>(
-    error: &'a (dyn Error + 'static),
-) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
-    std::iter::successors(Some(error), |&error| error.source()).take(32)
 }

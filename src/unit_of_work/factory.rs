@@ -5,10 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error::chain;
 use super::{Access, Database, DatabaseError, DatabaseErrorKind, Isolation, Unit};
 use crate::clock::{self, Clock};
-use crate::error::Marked;
+use crate::error::{Marked, chain};
 use crate::retry::Verdict;
 use crate::{BoxError, Retry};
 

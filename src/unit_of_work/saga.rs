@@ -34,11 +34,16 @@ use crate::{BoxError, Step, Transaction};
 #[must_use = "call `build` to get the transaction"]
 pub struct Saga<D, U = ()> {
     builder: Builder<D, String>,
-    /// An empty id is numbered at the end.
-    steps: Vec<Step<D, String>>,
+    steps: Vec<Draft<D>>,
     mistake: Option<&'static str>,
     store_location: Option<String>,
     units: U,
+}
+
+/// A step that waits for its id, which may depend on how many steps follow.
+struct Draft<D> {
+    name: Option<String>,
+    make: Box<dyn FnOnce(String) -> Step<D, String>>,
 }
 
 /// A [`Saga`] whose steps share one unit of work. [`UnitFactory::saga`] makes one.
@@ -81,16 +86,16 @@ impl<D: Send + 'static, U> Saga<D, U> {
     /// Names the last step, for reports and stored runs. Without a name it is "step 2 of 5", so a
     /// stored run no longer fits once a step is added, and cannot tell that two were swapped.
     pub fn named(self, name: impl Into<String>) -> Self {
-        self.with(|step| renamed(&step, name.into()))
+        let name = Some(name.into());
+        self.change_last(|last| Draft { name, ..last })
     }
 
     /// Changes the last step: to give it a retry, a timeout, a breaker, an executor or a post.
-    pub fn with(mut self, change: impl FnOnce(Step<D, String>) -> Step<D, String>) -> Self {
-        match self.steps.pop() {
-            Some(last) => self.steps.push(change(last)),
-            None => self.mistake = Some("`undo`, `named` and `with` must follow a step"),
-        }
-        self
+    pub fn with(self, change: impl FnOnce(Step<D, String>) -> Step<D, String> + 'static) -> Self {
+        self.change_last(|Draft { name, make }| Draft {
+            name,
+            make: Box::new(|id| change(make(id))),
+        })
     }
 
     /// Records every run in this store, so that it can be recovered after a crash or a failed undo.
@@ -111,28 +116,34 @@ impl<D: Send + 'static, U> Saga<D, U> {
         self
     }
 
-    fn push(mut self, step: Step<D, String>) -> Self {
-        self.steps.push(step);
+    fn push(mut self, make: impl FnOnce(String) -> Step<D, String> + 'static) -> Self {
+        self.steps.push(Draft {
+            name: None,
+            make: Box::new(make),
+        });
         self
     }
 
-    fn assemble(self) -> Result<Builder<D, String>, BuildError> {
+    fn change_last(mut self, change: impl FnOnce(Draft<D>) -> Draft<D>) -> Self {
+        match self.steps.pop() {
+            Some(last) => self.steps.push(change(last)),
+            None => self.mistake = Some("`undo`, `named` and `with` must follow a step"),
+        }
+        self
+    }
+
+    fn take_steps(&mut self) -> Result<Vec<Step<D, String>>, BuildError> {
         if let Some(mistake) = self.mistake {
             return Err(BuildError::BadOption(mistake));
         }
         let count = self.steps.len();
         let steps = (1..)
-            .zip(self.steps)
-            .map(|(number, step)| match step.id().is_empty() {
-                true => renamed(&step, format!("step {number} of {count}")),
-                false => step,
+            .zip(self.steps.drain(..))
+            .map(|(number, Draft { name, make })| {
+                make(name.unwrap_or_else(|| format!("step {number} of {count}")))
             });
-        Ok(self.builder.steps(steps))
+        Ok(steps.collect())
     }
-}
-
-fn renamed<D: 'static>(step: &Step<D, String>, id: String) -> Step<D, String> {
-    step.wrap(Arc::new(id), |_, body| body)
 }
 
 impl<D: Send + 'static> Saga<D> {
@@ -146,12 +157,12 @@ impl<D: Send + 'static> Saga<D> {
         self,
         action: impl Fn(&mut D, &mut Context<D, String>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.push(Step::new(String::new(), action))
+        self.push(|id| Step::new(id, action))
     }
 
     /// Adds a step that is written as a type.
     pub fn step_of(self, actions: impl Actions<D, String>) -> Self {
-        self.push(Step::of(String::new(), actions))
+        self.push(|id| Step::of(id, actions))
     }
 
     /// Gives the last step an undo. See [`Step::undo`].
@@ -163,8 +174,9 @@ impl<D: Send + 'static> Saga<D> {
     }
 
     /// The transaction, or the first mistake in its definition.
-    pub fn build(self) -> Result<Transaction<D, String>, BuildError> {
-        self.assemble()?.build()
+    pub fn build(mut self) -> Result<Transaction<D, String>, BuildError> {
+        let steps = self.take_steps()?;
+        self.builder.steps(steps).build()
     }
 }
 
@@ -242,7 +254,7 @@ impl<D: Send + 'static, B: Markers> UnitSaga<D, B> {
         self,
         action: impl Fn(&mut D, &mut Context<D, String>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
-        self.push(Step::new(String::new(), action))
+        self.push(|id| Step::new(id, action))
     }
 
     /// Gives the last step an undo that does not use the unit, and so runs even while the database
@@ -256,20 +268,21 @@ impl<D: Send + 'static, B: Markers> UnitSaga<D, B> {
 
     /// The transaction, or the first mistake in its definition. Its first step is `begin unit`, and
     /// its last is `commit unit`.
-    pub fn build(self) -> Result<Transaction<D, String>, BuildError> {
-        let units = self.units.clone();
+    pub fn build(mut self) -> Result<Transaction<D, String>, BuildError> {
+        let (steps, units) = (self.take_steps()?, self.units);
         if self.store_location.is_some()
             && self.store_location.as_deref() == units.database.location()
         {
             return Err(BuildError::BadOption(shared::SAME_FILE));
         }
-        if self.steps.iter().any(Step::is_point_of_no_return) {
+        if steps.iter().any(Step::is_point_of_no_return) {
             return Err(BuildError::BadOption(
                 "a unit-of-work saga's point of no return is its commit; do later work in a post or a job",
             ));
         }
-        self.assemble()?
-            .insert_at(0, shared::begin(units.clone()))
+        self.builder
+            .step(shared::begin(units.clone()))
+            .steps(steps)
             .step(shared::commit(units))
             .undo_unless_committed()
             .build()
@@ -280,7 +293,7 @@ impl<D, U> fmt::Debug for Saga<D, U> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Saga")
             .field("builder", &self.builder)
-            .field("steps", &self.steps)
+            .field("steps", &self.steps.len())
             .finish_non_exhaustive()
     }
 }
