@@ -20,6 +20,10 @@ use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 /// With this much unwritten, a lazy write waits like any other.
 const MOST_LAZY_BYTES: u64 = 1 << 20;
 
+/// After a turn with this many waiters, blocking callers leave the next one to the writer thread.
+/// The first to be woken would otherwise sync for the few who are back, and syncs cost CPU too.
+const CROWD: usize = if cfg!(holdfast_shuttle) { 2 } else { 8 };
+
 pub(super) struct Committer {
     pub folder: Folder,
     policy: Policy,
@@ -42,6 +46,8 @@ struct State {
     urgent: bool,
     /// Whether anything was queued since the writer thread last tidied up.
     untidy: bool,
+    /// Whether the last turn had a [`CROWD`].
+    crowded: bool,
     turns: u64,
     stats: Stats,
     failure: Option<StoreError>,
@@ -68,6 +74,7 @@ impl Committer {
             queued_bytes: 0,
             urgent: false,
             untidy: false,
+            crowded: false,
             turns: 0,
             stats: Stats::default(),
             failure: None,
@@ -112,7 +119,11 @@ impl Committer {
             // A completion that writes cannot leave its batch to the thread that it is blocking.
             let must_wait = |state: &mut State| is_writer && state.urgent && state.disk.is_none();
             self.turn_ended.wait_while(&mut state, must_wait);
-            if state.urgent && state.disk.is_some() {
+            let is_free = state.urgent && state.disk.is_some();
+            if is_free && state.crowded && !is_writer {
+                drop(state);
+                self.work.notify_one();
+            } else if is_free {
                 let _ = self.take_turn(state, Turn::Busy);
             }
         }
@@ -271,6 +282,7 @@ impl Committer {
         } else {
             state.disk = Some(disk);
         }
+        state.crowded = group.iter().filter(|batch| !batch.is_lazy()).count() >= CROWD;
         let more = state.urgent;
         drop(state);
         self.turn_ended.notify_all();

@@ -11,9 +11,11 @@ use super::reader::{Onward, Replay};
 use crate::fs;
 use crate::store::{Key, Record};
 
-/// Long writes are made in pieces of this size.
+/// A snapshot is written in pieces of this size.
 const PIECE_BYTES: usize = 64 << 10;
-static FILLER: [u8; PIECE_BYTES] = [b'\n'; PIECE_BYTES];
+
+/// Linux caches a file in units as large as the writes that made it, and larger ones sync slower.
+static FILLER: [u8; 16 << 10] = [b'\n'; _];
 
 pub(super) struct Segment {
     file: fs::File,
@@ -149,8 +151,8 @@ pub(super) fn create_afresh(path: &std::path::Path) -> io::Result<fs::File> {
 }
 
 fn fill(file: &fs::File, range: Range<u64>) -> io::Result<()> {
-    range.clone().step_by(PIECE_BYTES).try_for_each(|offset| {
-        let length = (range.end - offset).min(PIECE_BYTES as u64);
+    range.clone().step_by(FILLER.len()).try_for_each(|offset| {
+        let length = (range.end - offset).min(FILLER.len() as u64);
         file.write_all_at(&FILLER[..length as usize], offset)
     })
 }
