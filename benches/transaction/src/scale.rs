@@ -24,8 +24,7 @@ fn copy(folder: &Path) -> TempDir {
     let copy = tempdir().unwrap();
     for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
         let to = copy.path().join(entry.file_name());
-        fs::copy(entry.path(), &to).unwrap();
-        fs::File::open(to).unwrap().sync_all().unwrap();
+        fs::copy(entry.path(), to).unwrap();
     }
     copy
 }
@@ -34,7 +33,8 @@ fn copy(folder: &Path) -> TempDir {
 /// last stretch of that history, and closed.
 fn with_history(finished: usize) -> (Vec<TempDir>, TempDir) {
     let folder = tempdir().unwrap();
-    let journal = Journal::open_with(&folder, Durability::ProcessCrash).unwrap();
+    let open = || Journal::open_with(&folder, Durability::ProcessCrash).unwrap();
+    let journal = open();
     let wait = Step::new("wait", |_: &mut Order, cx| {
         cx.suspend();
         Ok(())
@@ -44,6 +44,9 @@ fn with_history(finished: usize) -> (Vec<TempDir>, TempDir) {
         .steps(ours::steps());
     let waiting = waiting.store(journal.clone()).build().unwrap();
     (0..UNFINISHED).for_each(|id| drop(waiting.run(Order::new(id))));
+    // Closing compacts, so that what these runs wrote on their way is no history of its own.
+    journal.close().unwrap();
+    let journal = open();
     let checkout = ours::checkout(&journal, false);
     let mut crashed = Vec::new();
     for runs in [finished, 211, 211, 211, 211].map(|runs| runs.min(finished)) {
@@ -56,6 +59,9 @@ fn with_history(finished: usize) -> (Vec<TempDir>, TempDir) {
 
 fn ms_to_open(folder: &TempDir) -> f64 {
     let (copy, mut journal) = (copy(folder.path()), None);
+    for entry in fs::read_dir(&copy).unwrap().map(Result::unwrap) {
+        fs::File::open(entry.path()).unwrap().sync_all().unwrap();
+    }
     let time = seconds(|| journal = Some(Journal::open(&copy).unwrap()));
     assert_eq!(
         journal.unwrap().list("run:waiting").unwrap().len(),
@@ -70,7 +76,7 @@ pub fn opening() {
     if !rows.iter().flatten().any(|title| selected(title)) {
         return;
     }
-    let [old, new] = [1_000_000, 0].map(|finished| {
+    let [old, new] = [1_000_000, 1].map(|finished| {
         let (crashed, closed) = with_history(finished);
         [closed, crashed.into_iter().max_by_key(|f| size(f)).unwrap()]
     });
