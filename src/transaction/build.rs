@@ -10,7 +10,7 @@ use super::context::lift;
 use super::engine::{Code, Engine};
 use super::machine::{Plan, Traits};
 use super::step::Settings;
-use super::storage::{Shelf, Storage};
+use super::storage::{Shelf, Storage, Texts};
 use super::{BuildError, Builder, Check, Context, Phase, Step, Transaction};
 use crate::clock::{self, Timer};
 
@@ -52,6 +52,7 @@ impl<D: Send + 'static, I: PartialEq + Debug + Send + Sync + 'static> Builder<D,
             version: options.version,
             upgrades: options.upgrades.clone(),
             retention: clock::micros(options.retention),
+            texts: Texts::new(options.version, &ids),
         });
         let steps: Arc<[_]> = steps.into();
         let engine = Engine {

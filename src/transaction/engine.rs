@@ -14,7 +14,7 @@ use super::progress::Listener;
 use super::report::{AnyData, Summary};
 use super::run::Run;
 use super::step::Settings;
-use super::storage::{Head, Origin, Storage};
+use super::storage::Storage;
 use super::upkeep::Upkeep;
 use super::{Check, Error, Phase, Report, RunError, RunId, Status};
 use crate::BoxError;
@@ -178,16 +178,6 @@ impl Engine {
         let mut report = self.report(id, Status::Stuck, vec![RunError::of_record(why)]);
         report.summary.recovered = true;
         report
-    }
-
-    /// The head of a run's record.
-    pub fn head(&self, run: Origin) -> Arc<str> {
-        let version = self.storage.as_ref().map_or(0, |storage| storage.version);
-        crate::text::own(&Head {
-            run,
-            version,
-            steps: self.ids.clone(),
-        })
     }
 
     /// Where a report goes that nobody is waiting for.

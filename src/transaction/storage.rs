@@ -5,7 +5,7 @@
 //! holds what reaches a run from outside, which cannot go in a record that the run has claimed.
 
 use std::any::Any;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,8 @@ pub(super) struct Origin {
     pub owned: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+/// [`Texts::head`] writes it.
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Head {
     pub run: Origin,
@@ -169,6 +170,38 @@ pub(super) struct Storage {
     pub upgrades: Vec<(u32, Upgrade)>,
     /// How long a keyed run's outcome is kept, in microseconds.
     pub retention: u64,
+    pub texts: Texts,
+}
+
+/// Writes heads and states, keeping the parts that nearly all runs share: RON is slow at strings.
+pub(super) struct Texts {
+    /// What follows the origin in a [`Head`].
+    head_tail: String,
+    /// For each step, the state of a run that gets there untroubled.
+    usual_states: Vec<OnceLock<(State, Arc<str>)>>,
+}
+
+impl Texts {
+    pub fn new(version: u32, steps: &Arc<[Arc<str>]>) -> Self {
+        let head_tail = format!(",version:{version},steps:{})", text::own(steps));
+        Self {
+            head_tail,
+            usual_states: vec![OnceLock::new(); steps.len() + 1],
+        }
+    }
+
+    pub fn head(&self, run: Origin) -> Arc<str> {
+        ["(run:", &text::own(&run), &self.head_tail].concat().into()
+    }
+
+    pub fn state(&self, state: &State) -> Arc<str> {
+        let usual = state.untroubled_progress().map(|steps| {
+            self.usual_states[steps].get_or_init(|| (state.clone(), text::own(state)))
+        });
+        usual
+            .filter(|(usual, _)| usual == state)
+            .map_or_else(|| text::own(state), |(_, text)| text.clone())
+    }
 }
 
 impl Storage {

@@ -192,6 +192,14 @@ impl State {
         }
     }
 
+    /// The number of steps behind a run that has only gone forward, one attempt at a time.
+    pub fn untroubled_progress(&self) -> Option<usize> {
+        let troubled = self.recovered || self.touched || self.attempts > 0 || self.moves > 0;
+        let forward = matches!(self.at, At::Action(_) | At::Post(_)) && self.pause.is_none();
+        (forward && !troubled && self.ran.len() <= 1 && self.woken.is_none())
+            .then(|| self.top().map_or(0, |top| top + 1))
+    }
+
     pub fn is_cancelling(&self) -> bool {
         matches!(
             self.at,

@@ -203,11 +203,11 @@ impl Run {
         };
         let (change, reason) = match (state.outcome(), ledger.stored) {
             (Some(_), _) => (Change::Remove, reason),
-            (None, Stored::No) => (put(text::own(state)), Reason::Start),
-            (None, Stored::Unsure) => (put(text::own(state)), reason),
+            (None, Stored::No) => (put(storage.texts.state(state)), Reason::Start),
+            (None, Stored::Unsure) => (put(storage.texts.state(state)), reason),
             (None, Stored::Yes) => (
                 Change::Update {
-                    state: text::own(state),
+                    state: storage.texts.state(state),
                     data: data.clone(),
                 },
                 reason,

@@ -157,7 +157,7 @@ impl Opened {
             text = (storage.codec.write)(&*data).map_err(Error::Data)?.into();
             (storage.codec.prove)(&text).map_err(Error::Data)?;
         }
-        let new_head = engine.head(head.run);
+        let new_head = storage.texts.head(head.run);
         let stored = if new_head == record.head {
             Stored::Yes
         } else {

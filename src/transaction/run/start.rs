@@ -70,9 +70,14 @@ impl Start {
             Ok(Found::Nothing(claim)) => {
                 drop(self.engine);
                 let mut run = Run::new(seat, self.origin, self.data, self.listener, reply);
-                run.ledger = claim.map(|claim| {
-                    Ledger::new(claim, run.engine().head(run.origin), "".into(), Stored::No)
-                });
+                let head = run
+                    .engine()
+                    .storage
+                    .as_ref()
+                    .map(|storage| storage.texts.head(run.origin));
+                run.ledger = claim
+                    .zip(head)
+                    .map(|(claim, head)| Ledger::new(claim, head, Arc::default(), Stored::No));
                 run.drive(Event::Start);
             }
             Ok(Found::Owned(claim, record)) => {
