@@ -5,7 +5,7 @@ use std::error::Error;
 use std::sync::Arc;
 
 use crate::BoxError;
-use crate::error::{Marked, catch};
+use crate::error::{Marked, catch, chain};
 
 /// What the outcome of a call says about the dependency.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,10 +37,9 @@ impl Classifier {
         rule: impl Fn(&E) -> CountAs + Send + Sync + 'static,
     ) {
         self.0.push(Arc::new(move |seen| {
-            let mut chain = std::iter::successors(seen.error, |error| unmarked(*error).source());
             let direct = seen.value.and_then(<dyn Any>::downcast_ref);
-            let found = direct.or_else(|| chain.find_map(|error| unmarked(error).downcast_ref()));
-            found.map(&rule)
+            let boxed = || chain(seen.error?).find_map(|error| unmarked(error).downcast_ref());
+            direct.or_else(boxed).map(&rule)
         }));
     }
 

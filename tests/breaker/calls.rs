@@ -114,6 +114,26 @@ fn a_classifier_finds_its_type_in_a_box_behind_a_mark_and_among_sources() {
 }
 
 #[test]
+fn an_error_that_is_its_own_source_does_not_hang_the_classifier() {
+    #[derive(Debug)]
+    struct Cycle;
+    impl std::fmt::Display for Cycle {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("cycle")
+        }
+    }
+    impl std::error::Error for Cycle {
+        fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+            Some(self)
+        }
+    }
+    let ((breaker, _), (done, counted)) =
+        (breaker_with(expecting_errors), std::sync::mpsc::channel());
+    std::thread::spawn(move || done.send(breaker.permit().unwrap().error(&Cycle)));
+    assert_eq!(crate::common::next(&counted), CountAs::Failure);
+}
+
+#[test]
 fn a_classifier_can_be_for_any_type_and_its_panic_is_a_failure() {
     let (breaker, _) = breaker_with(|b| {
         expecting_errors(b).classify_value(|status: &u16| match status {
