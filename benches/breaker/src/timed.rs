@@ -7,6 +7,7 @@ use cpu_time::ProcessTime;
 use harness::{Row, seconds};
 use holdfast::Breaker;
 use holdfast::executor::Task;
+use tokio::runtime::{Builder, Runtime};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
 const PAUSE: Duration = Duration::from_micros(300);
@@ -51,12 +52,11 @@ fn row(title: &str, load: Load, figure: usize, target: f64) {
         .build()
         .unwrap();
     let pool = threadpool::ThreadPool::new(load.callers);
-    let tokio = tokio::runtime::Builder::new_current_thread()
-        .enable_time()
-        .build()
-        .unwrap();
+    // The first hands off least for one caller; the second is what tokio advises for many.
+    let [local, threaded] = [Builder::new_current_thread(), Builder::new_multi_thread()]
+        .map(|mut runtime| runtime.enable_time().build().unwrap());
     let ours = |work: Work| breaker.call(move || Ok::<_, ()>(work())).unwrap();
-    let blocking = |work| {
+    let blocking = |tokio: &Runtime, work: Work| {
         let timed =
             async { tokio::time::timeout(TIMEOUT, tokio::task::spawn_blocking(work)).await };
         tokio.block_on(timed).unwrap().unwrap()
@@ -66,7 +66,10 @@ fn row(title: &str, load: Load, figure: usize, target: f64) {
     Row::cost(title, "µs a call")
         .with("holdfast", || micros(load, ours)[figure])
         .against("tokio spawn_blocking", target, || {
-            micros(load, blocking)[figure]
+            micros(load, |work| blocking(&local, work))[figure]
+        })
+        .against("tokio spawn_blocking, multi-thread", target, || {
+            micros(load, |work| blocking(&threaded, work))[figure]
         })
         .against("a thread a call", target, || micros(load, spawned)[figure])
         .against("threadpool", target, || micros(load, pooled)[figure])
