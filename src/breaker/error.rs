@@ -25,7 +25,8 @@ pub enum CallError<E = Infallible> {
         /// the circuit is held open), a fair time to wait before asking again. Never zero.
         retry_after: Duration,
     },
-    /// The call did not end in time. It was told to stop, and may still be running.
+    /// The call did not end in time. It may still be running, and is told to stop once it has had
+    /// its whole time.
     #[non_exhaustive]
     Timeout {
         /// The breaker's name.
@@ -33,7 +34,7 @@ pub enum CallError<E = Infallible> {
         /// The invocation timeout.
         after: Duration,
         /// Whether the call had all of that time, and so counts as a failure. If not, it spent a
-        /// part waiting for a worker.
+        /// part waiting for a worker, and counts only if it goes on to run that long.
         counted: bool,
     },
     /// The call's own error.

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::CountAs;
+use super::circuit::Pass;
 use super::permit::Admission;
 use super::shared::{End, Shared};
 use super::timed::at_cap;
 use crate::StopToken;
-use crate::clock::micros;
+use crate::clock::{Alarm, micros};
 use crate::error::catch;
-use crate::executor::Task;
+use crate::executor::{Executor, Task, background};
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Mutex, SPIN, spin_until, thread};
 
@@ -52,7 +53,12 @@ enum Stage<F, T, E> {
     /// The caller left before the call started.
     Withdrawn,
     /// The caller left while it ran.
-    Abandoned(Admitted, Option<OnLate<T, E>>),
+    Abandoned {
+        admission: Admitted,
+        on_late: Option<OnLate<T, E>>,
+        /// For a call that started late: rings when it has had a whole timeout.
+        alarm: Option<Alarm>,
+    },
     Over,
 }
 
@@ -113,7 +119,11 @@ where
     }
 
     /// The caller's side.
-    pub fn wait(&self, mut admission: Admitted, on_late: Option<OnLate<T, E>>) -> Landing<T, E> {
+    pub fn wait(
+        self: &Arc<Self>,
+        mut admission: Admitted,
+        on_late: Option<OnLate<T, E>>,
+    ) -> Landing<T, E> {
         let (breaker, workers) = (&self.breaker, &self.breaker.workers);
         if micros(self.queued_at) < workers.brisk_until.load(Ordering::Relaxed) {
             spin_until(|| self.returned.load(Ordering::Acquire));
@@ -143,19 +153,23 @@ where
                 }
                 self.stop.stop();
                 admission.finish(End::TimedOut);
-                self.deliver_late(ended, on_late);
+                // Not here: it could keep the caller, or want a lock that the caller holds.
+                let flight = self.clone();
+                background().execute(Box::new(move || flight.deliver_late(ended, on_late)));
                 Landing::TimedOut { counted: true }
             }
             Stage::Running { since } => {
                 let counted = self.is_prompt(since);
                 let pass = admission.pass.take_if(|_| counted);
+                let alarm = (!counted).then(|| self.time_out_later(since));
                 workers.abandoned.fetch_add(1, Ordering::SeqCst);
-                *stage = Stage::Abandoned(admission, on_late);
+                *stage = Stage::Abandoned {
+                    admission,
+                    on_late,
+                    alarm,
+                };
                 drop(stage);
-                self.stop.stop();
-                if let Some(pass) = pass {
-                    breaker.record(pass, End::TimedOut);
-                }
+                self.time_out(pass);
                 Landing::TimedOut { counted }
             }
             Stage::Queued(_work) => {
@@ -172,6 +186,29 @@ where
         }
     }
 
+    /// Stops and counts a call that has had its whole time, if this thread is the one with its pass.
+    fn time_out(&self, pass: Option<Pass>) {
+        if let Some(pass) = pass {
+            self.stop.stop();
+            self.breaker.record(pass, End::TimedOut);
+        }
+    }
+
+    /// Lets a call that started late have its whole time after its caller has left. Stopped sooner
+    /// it would prove nothing, and a hang behind a standing queue would never open the circuit.
+    fn time_out_later(self: &Arc<Self>, since: Duration) -> Alarm {
+        let flight = self.clone();
+        let ring = move || {
+            let pass = match &mut *flight.stage.lock() {
+                Stage::Abandoned { admission, .. } => admission.pass.take(),
+                _ => None,
+            };
+            flight.time_out(pass);
+        };
+        let deadline = since.saturating_add(self.timeout());
+        self.breaker.workers.timer.set(deadline, ring)
+    }
+
     /// The worker's side.
     fn run(&self) {
         let since = self.now();
@@ -181,23 +218,27 @@ where
         let ended = catch_unwind(AssertUnwindSafe(|| work(&self.stop)));
         let took = self.now().saturating_sub(since);
         let mut stage = self.stage.lock();
-        let Stage::Abandoned(admission, on_late) = std::mem::replace(&mut *stage, Stage::Over)
+        let Stage::Abandoned {
+            admission,
+            on_late,
+            alarm,
+        } = std::mem::replace(&mut *stage, Stage::Over)
         else {
             *stage = Stage::Finished { ended, took };
             return;
         };
         drop(stage);
-        // Only a call that was cut short is still to be recorded. It was told to stop, so its
-        // result says nothing, but using up the whole timeout does.
+        let workers = &self.breaker.workers;
+        drop(alarm.and_then(|alarm| workers.timer.take(alarm)));
+        self.stop.stop();
+        // Only a call that started late can still have its pass. Its classifier left with its
+        // caller, so its result says nothing, but using up the whole timeout does.
         admission.finish(if took < self.timeout() {
             End::Counted(CountAs::Nothing)
         } else {
             End::TimedOut
         });
-        self.breaker
-            .workers
-            .abandoned
-            .fetch_sub(1, Ordering::SeqCst);
+        workers.abandoned.fetch_sub(1, Ordering::SeqCst);
         self.deliver_late(ended, on_late);
     }
 

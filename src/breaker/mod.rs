@@ -91,7 +91,7 @@ impl Breaker {
         self.prepare(|_| work()).call()
     }
 
-    /// A timed call whose work gets a token that is stopped when its caller gives up, and which can
+    /// A timed call whose work gets a token that is stopped when its time is up, and which can
     /// take options.
     ///
     /// ```
@@ -173,7 +173,8 @@ impl Breaker {
     }
 
     /// Repeats a call through this breaker by `policy`. While the circuit is open it waits, on the
-    /// breaker's clock and for as long as that takes, and spends no attempt.
+    /// breaker's clock and for as long as that takes, and spends no attempt. [`Retry::never`] does
+    /// not wait.
     ///
     /// An error that is [`permanent`](crate::permanent), or that the breaker's classifier counts as
     /// a success, is returned at once.

@@ -9,6 +9,7 @@ use super::permit::Admission;
 use super::shared::{End, Shared};
 use super::{CallError, CountAs};
 use crate::StopToken;
+use crate::clock::Timer;
 use crate::error::catch;
 use crate::executor::{Executor, Pool};
 use crate::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -22,6 +23,8 @@ const MOST_WITHDRAWN: usize = 1024;
 /// Where a breaker's timed calls run, and what they have left behind there.
 pub(super) struct Workers {
     executor: Arc<dyn Executor>,
+    /// Times the calls whose callers left before they had had their whole time.
+    pub timer: Timer,
     /// Calls that were given up while running, and have not ended.
     pub abandoned: AtomicUsize,
     /// Calls that were given up while queued, and whose tasks the executor still has.
@@ -41,6 +44,7 @@ impl Workers {
         };
         Self {
             executor: settings.executor.clone().unwrap_or_else(own),
+            timer: Timer::new(settings.clock.clone()),
             abandoned: AtomicUsize::new(0),
             withdrawn: AtomicUsize::new(0),
             brisk_until: AtomicU64::new(0),
@@ -76,8 +80,8 @@ where
         self
     }
 
-    /// Takes the result if the call ends after its caller got [`CallError::Timeout`]. Without this,
-    /// a late result is dropped.
+    /// Takes the result, on another thread, of a call whose caller gets [`CallError::Timeout`].
+    /// Without this, a late result is dropped.
     pub fn on_late(mut self, receive: impl FnOnce(Result<T, E>) + Send + 'static) -> Self {
         self.on_late = Some(Box::new(receive));
         self

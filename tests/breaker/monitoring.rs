@@ -9,7 +9,7 @@ use holdfast::breaker::{Cause, Subscription, Transition};
 
 use crate::{RESET, breaker, breaker_with, fail, refusal, succeed};
 
-fn listen(breaker: &Breaker) -> (Subscription, Receiver<Transition>) {
+pub fn listen(breaker: &Breaker) -> (Subscription, Receiver<Transition>) {
     let (tell, heard) = channel();
     (
         breaker.subscribe(move |change| tell.send(change.clone()).unwrap()),

@@ -103,29 +103,43 @@ fn a_call_whose_caller_gave_up_never_starts_and_is_no_failure() {
     assert_eq!((succeed(&breaker), breaker.snapshot().failures), (Ok(7), 0));
 }
 
+/// A call that waited half the timeout for its worker, and whose caller has just left.
+fn cut_short() -> (Breaker, ManualClock, SlowCall, StopToken) {
+    let (breaker, clock, tasks) = with_queue();
+    let mut call = SlowCall::send(&breaker);
+    let task = next(&tasks);
+    clock.advance(SECOND / 2);
+    std::thread::spawn(task);
+    let stop = next(&call.started);
+    clock.advance(SECOND / 2);
+    assert!(matches!(
+        call.answer(),
+        Err(CallError::Timeout { counted: false, .. })
+    ));
+    (breaker, clock, call, stop)
+}
+
 #[test]
 fn time_spent_waiting_for_a_worker_is_not_held_against_the_dependency() {
-    for (more, state) in [(Duration::ZERO, Closed), (SECOND / 2, Open)] {
-        let (breaker, clock, tasks) = with_queue();
-        let mut call = SlowCall::send(&breaker);
-        let task = next(&tasks);
-        clock.advance(SECOND / 2);
-        std::thread::spawn(task);
-        next(&call.started);
-        clock.advance(SECOND / 2);
-        assert!(matches!(
-            call.answer(),
-            Err(CallError::Timeout { counted: false, .. })
-        ));
-        assert_eq!(breaker.state(), Closed);
-        clock.advance(more);
-        call.end_late(Err("stopped"));
-        assert_eq!(
-            breaker.state(),
-            state,
-            "a failure only if it went on to use its whole time"
-        );
-    }
+    let (breaker, clock, call, _) = cut_short();
+    clock.advance(SECOND / 2 - TICK);
+    call.end_late(Ok(1));
+    clock.advance(SECOND);
+    let seen = breaker.snapshot();
+    assert_eq!((seen.state, seen.failures, seen.ignored), (Closed, 0, 1));
+}
+
+#[test]
+fn a_dependency_that_hangs_opens_the_circuit_though_every_call_waited_for_a_worker() {
+    let (breaker, clock, call, stop) = cut_short();
+    let (_subscription, heard) = crate::monitoring::listen(&breaker);
+    assert!(!stop.is_stopped(), "stopped now, it could never count");
+    clock.advance(SECOND / 2);
+    assert_eq!(next(&heard).to, Open);
+    assert!(stop.is_stopped());
+    call.end_late(Err("stopped"));
+    let seen = breaker.snapshot();
+    assert_eq!((seen.timeouts, seen.ignored, seen.abandoned), (1, 0, 0));
 }
 
 #[test]
@@ -238,13 +252,16 @@ fn a_call_that_overran_is_a_timeout_even_if_it_ended_before_the_caller_looked() 
         Ok::<_, ()>(5)
     });
     let answer = call
-        .on_late(move |result| deliver.send(result).unwrap())
+        .on_late(move |result| deliver.send((result, std::thread::current().id())).unwrap())
         .call();
     assert!(matches!(
         answer,
         Err(CallError::Timeout { counted: true, .. })
     ));
-    assert_eq!(next(&late), Ok(5));
+    let (result, thread) = next(&late);
+    assert_eq!(result, Ok(5));
+    // There it could keep the caller past the timeout, or want a lock that the caller holds.
+    assert_ne!(thread, std::thread::current().id());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use holdfast::BreakerState::{Closed, HalfOpen, Open};
-use holdfast::breaker::BreakerBuilder;
+use holdfast::breaker::{BreakerBuilder, BreakerSnapshot};
 use holdfast::executor::Task;
 use holdfast::testing::ManualClock;
 use holdfast::{Breaker, CallError};
@@ -44,6 +44,12 @@ fn a_result_is_returned_or_late_or_never_made_and_the_call_counts_once() {
         let (stop, late) = (started.recv().ok(), late.recv().ok().flatten());
         time.join().unwrap();
 
+        // The timer's thread may be the one that counts a call that started late.
+        let all =
+            |seen: &BreakerSnapshot| seen.successes + seen.failures + seen.ignored + seen.refused;
+        while all(&breaker.snapshot()) == 0 {
+            thread::yield_now();
+        }
         let seen = breaker.snapshot();
         let (ending, expected, total) = match answer {
             Ok(7) => (0, (Some(false), None), seen.successes),
@@ -57,8 +63,7 @@ fn a_result_is_returned_or_late_or_never_made_and_the_call_counts_once() {
             other => panic!("{other:?}"),
         };
         assert_eq!((stop.map(|stop| stop.is_stopped()), late), expected);
-        let all = seen.successes + seen.failures + seen.ignored + seen.refused;
-        assert_eq!((total, all, seen.abandoned), (1, 1, 0));
+        assert_eq!((total, all(&seen), seen.abandoned), (1, 1, 0));
         breaker.permit().expect("the call has left").success();
         reached.lock().unwrap()[ending] = true;
     });
