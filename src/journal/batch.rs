@@ -122,9 +122,11 @@ fn ration(disk: &mut Disk, group: &mut [Batch], reserve: u64) {
         }
         match &failed {
             Some((least, error)) if room >= *least && batch.is_lazy() => {
-                // It cannot be taken back, and nothing may overtake it. A snapshot will carry it.
+                // It cannot be taken back, so the next snapshot must carry it. Nothing else may be
+                // written: what follows would overtake it, and what precedes it would land on top
+                // of it if the segment's own snapshot already holds it.
                 disk.spoil();
-                return refuse_all(&mut group[index..], error);
+                return refuse_all(group, error);
             }
             Some((least, error)) if room >= *least => batch.refused = Some(error.clone()),
             _ => {}

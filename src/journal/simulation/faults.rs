@@ -4,6 +4,7 @@ use std::sync::mpsc;
 
 use super::{Journal, Policy, folder, open, tiny};
 use crate::fs::sim::{Disk, Fault};
+use crate::journal::Snapshot;
 use crate::store::{Change, Key, Reason, Record, Store, StoreError, StoreErrorKind, Write};
 
 fn key(id: usize) -> Key {
@@ -93,6 +94,28 @@ fn a_lazy_write_that_finds_no_room_is_neither_overtaken_nor_forgotten() {
     drop(journal);
     let records = open(&disk, tiny()).unwrap().list("runs").unwrap();
     assert_eq!((records.len(), records[0].1.state.len()), (1, 9000));
+}
+
+#[test]
+fn an_earlier_lazy_write_never_lands_on_a_later_one_that_a_snapshot_holds() {
+    let long = "x".repeat(9000);
+    for call in 0..20 {
+        let disk = Disk::new(0);
+        let journal = open(&disk, tiny()).unwrap();
+        (1..3).for_each(|id| journal.write(start(id)).unwrap());
+        // Enough garbage that the next turn compacts first.
+        let garbage = [start(3), advance(3, &long), end(3)];
+        journal.write(garbage.concat()).unwrap();
+        journal.write_lazily(advance(1, "earlier")).unwrap();
+        let later = [advance(1, "later"), advance(2, &long)];
+        journal.write_lazily(later.concat()).unwrap();
+        disk.inject(disk.calls() + call, Fault::Full);
+        let _ = journal.write(end(3));
+        disk.clear_faults();
+        let stored = Snapshot::of(folder(&disk)).unwrap();
+        let state = |id| stored.read(&key(id)).unwrap().unwrap().state;
+        assert_eq!(&*state(1) == "later", *state(2) == long, "call {call}");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ mod life;
 mod runs;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::policy::Policy;
 use super::{Journal, JournalError};
@@ -29,14 +30,23 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 /// Calls `scenario` with one seed after another, until it has checked its share of `CRASH_STATES`.
-fn explore(what: &str, percent: u64, scenario: impl Fn(u64) -> Result<u64, String>) {
+fn explore(what: &str, percent: u64, scenario: impl Fn(u64) -> Result<u64, String> + Sync) {
     let wanted = setting("CRASH_STATES", 10_000) * percent / 100;
-    let (mut seed, mut states) = (setting("SEED", 0), 0);
-    while states < wanted {
-        states += scenario(seed).unwrap_or_else(|why| panic!("SEED={seed}: {why}"));
-        seed += 1;
-    }
-    println!("{states} crash states checked: {what}");
+    let (seeds, states) = (AtomicU64::new(setting("SEED", 0)), AtomicU64::new(0));
+    let work = || {
+        while states.load(Relaxed) < wanted {
+            let seed = seeds.fetch_add(1, Relaxed);
+            let checked = scenario(seed).unwrap_or_else(|why| {
+                // Stops the other threads.
+                states.fetch_add(wanted, Relaxed);
+                panic!("SEED={seed}: {why}")
+            });
+            states.fetch_add(checked, Relaxed);
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+    println!("{} crash states checked: {what}", states.into_inner());
 }
 
 /// Two levels down, so that opening has parents to create.
