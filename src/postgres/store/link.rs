@@ -8,6 +8,7 @@ use postgres::error::{Severity, SqlState};
 use postgres::{Client, Row};
 
 use super::call::Call;
+use super::unavailable;
 use crate::BoxError;
 use crate::store::{StoreError, StoreErrorKind};
 use crate::sync::thread;
@@ -91,7 +92,7 @@ impl Link {
                 let message = format!("PostgreSQL gave no answer within {timeout:?}");
                 Failure {
                     fate: Fate::Unanswered,
-                    error: StoreError::new(StoreErrorKind::Unavailable, message),
+                    error: unavailable(message),
                 }
             }
         };
@@ -110,7 +111,7 @@ impl Failure {
     pub fn missed(cause: impl Into<BoxError>) -> Self {
         Self {
             fate: Fate::Missed,
-            error: StoreError::new(StoreErrorKind::Unavailable, cause),
+            error: unavailable(cause),
         }
     }
 }
@@ -127,7 +128,7 @@ impl From<DatabaseError> for Failure {
             DatabaseErrorKind::Configuration => Fate::Refused,
             _ => Fate::Missed,
         };
-        let error = StoreError::new(StoreErrorKind::Unavailable, error);
+        let error = unavailable(error);
         Self { fate, error }
     }
 }

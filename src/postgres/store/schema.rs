@@ -4,7 +4,8 @@ use super::call::Call;
 use super::columns::Columns;
 use super::link::Task;
 use super::server::Server;
-use crate::store::{StoreError, StoreErrorKind};
+use super::unavailable;
+use crate::store::StoreError;
 
 const VERSION: i32 = 1;
 
@@ -33,7 +34,7 @@ pub(super) const IDENTITY: &str = "identity || ' ' || current_database()";
 /// Gives the store's identity. It writes nothing if the tables are there.
 pub(super) fn open(server: &Server) -> Result<String, StoreError> {
     let name = &server.settings.schema;
-    let refuse = |why: String| Err(StoreError::new(StoreErrorKind::Unavailable, why));
+    let refuse = |why: String| Err(unavailable(why));
     let find = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'layout'";
     let find = Call::default().sql(find.into()).with(name.clone());
     if server.run(find)?.is_empty() {

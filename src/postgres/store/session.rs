@@ -145,7 +145,7 @@ impl Sessions {
                     "cannot get a lease on the PostgreSQL store in time",
                 ));
             }
-            // Threads that race here each open one, and those that lose leave theirs to expire.
+            // Threads that race here each open one, so that none waits for another's attempts.
             let session = self.open(deadline)?;
             let mut current = self.current.lock();
             if current.as_ref().map(|session| session.id) == known.map(|session| session.id) {
@@ -153,6 +153,9 @@ impl Sessions {
                 thread::spawn("holdfast-heartbeat", move || kept.keep(&server))
                     .map_err(Failure::missed)?;
                 *current = Some(session);
+            } else {
+                drop(current);
+                self.close(&session);
             }
         }
     }
@@ -175,17 +178,21 @@ impl Sessions {
             }),
         }
     }
+
+    /// If this fails, the lease expires.
+    fn close(&self, session: &Session) {
+        session.lost.stop();
+        let id = Call::default().with(session.id);
+        let _ = self
+            .server
+            .attempt(&self.server.procedure("close_session", id));
+    }
 }
 
 impl Drop for Sessions {
     fn drop(&mut self) {
         if let Some(session) = self.current.get_mut().take().filter(|last| last.is_live()) {
-            session.lost.stop();
-            let close = Call::default().with(session.id);
-            // If this fails, the lease expires.
-            let _ = self
-                .server
-                .attempt(&self.server.procedure("close_session", close));
+            self.close(&session);
         }
     }
 }

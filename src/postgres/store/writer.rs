@@ -7,8 +7,10 @@ use std::time::Duration;
 use super::line::Line;
 use super::link::{Failure, Fate};
 use super::session::Sessions;
+use super::unavailable;
+use crate::clock::{self, Clock, SystemClock};
 use crate::error::catch;
-use crate::store::{StoreError, StoreErrorKind, check_limit};
+use crate::store::{StoreError, check_limit};
 use crate::sync::{Condvar, Mutex, thread};
 
 /// The most bytes in one request. PostgreSQL takes no message past 1 GiB.
@@ -17,6 +19,8 @@ const MOST_BYTES: usize = 256 << 20;
 const SHARED_BYTES: usize = 4 << 20;
 /// How long a request that nobody waits for waits for a commit to ride on.
 const LINGER: Duration = Duration::from_millis(5);
+/// The longest wait for the callers of the last commit to come back.
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 
 pub(super) trait Request: Send + Sized + 'static {
     type Answer: Send;
@@ -28,7 +32,8 @@ pub(super) trait Request: Send + Sized + 'static {
     fn commit(line: &Line, requests: &[Self]) -> Result<Vec<Self::Answer>, Failure>;
 }
 
-type Done<R> = Box<dyn FnOnce(Result<<R as Request>::Answer, StoreError>) + Send>;
+type End<R> = Result<<R as Request>::Answer, StoreError>;
+type Done<R> = Box<dyn FnOnce(End<R>) + Send>;
 
 /// Commits requests in the order of their arrival. Dropping it finishes those that are left.
 pub(super) struct Writer<R: Request>(Arc<Shared<R>>);
@@ -40,10 +45,19 @@ struct Shared<R: Request> {
 }
 
 struct Inbox<R: Request> {
-    requests: VecDeque<(R, Done<R>)>,
-    awaited: bool,
+    entries: VecDeque<Entry<R>>,
+    /// How many of the entries someone waits for, and how many the writer is gathering.
+    callers: usize,
+    expected: usize,
     closed: bool,
     thread: Option<thread::JoinHandle<()>>,
+}
+
+struct Entry<R: Request> {
+    request: R,
+    done: Done<R>,
+    size: usize,
+    awaited: bool,
 }
 
 impl<R: Request> Writer<R> {
@@ -51,8 +65,9 @@ impl<R: Request> Writer<R> {
         Self(Arc::new(Shared {
             line: Line::new(sessions),
             inbox: Mutex::new(Inbox {
-                requests: VecDeque::new(),
-                awaited: false,
+                entries: VecDeque::new(),
+                callers: 0,
+                expected: 0,
                 closed: false,
                 thread: None,
             }),
@@ -60,10 +75,15 @@ impl<R: Request> Writer<R> {
         }))
     }
 
-    pub fn call(&self, request: R) -> Result<R::Answer, StoreError> {
+    pub fn call(&self, request: R) -> End<R> {
+        self.start(request)()
+    }
+
+    /// Gives a closure that waits for the request's end.
+    pub fn start(&self, request: R) -> impl FnOnce() -> End<R> {
         let (done, answer) = crossbeam::channel::bounded(1);
         self.submit(request, Box::new(move |ended| drop(done.send(ended))));
-        answer.recv().map_err(StoreError::other)?
+        move || answer.recv().map_err(StoreError::other)?
     }
 
     pub fn submit(&self, request: R, done: Done<R>) {
@@ -76,7 +96,8 @@ impl<R: Request> Writer<R> {
     }
 
     fn push(&self, request: R, done: Done<R>, awaited: bool) {
-        if let Err(error) = check_limit("a batch", request.size(), MOST_BYTES) {
+        let size = request.size();
+        if let Err(error) = check_limit("a batch", size, MOST_BYTES) {
             return done(Err(error));
         }
         let mut inbox = self.0.inbox.lock();
@@ -86,14 +107,22 @@ impl<R: Request> Writer<R> {
                 Ok(thread) => inbox.thread = Some(thread),
                 Err(error) => {
                     drop(inbox);
-                    return done(Err(StoreError::new(StoreErrorKind::Unavailable, error)));
+                    return done(Err(unavailable(error)));
                 }
             }
         }
-        inbox.requests.push_back((request, done));
-        inbox.awaited |= awaited;
+        inbox.entries.push_back(Entry {
+            request,
+            done,
+            size,
+            awaited,
+        });
+        inbox.callers += usize::from(awaited);
+        let gathered = inbox.callers >= inbox.expected;
         drop(inbox);
-        self.0.arrived.notify_one();
+        if gathered {
+            self.0.arrived.notify_one();
+        }
     }
 }
 
@@ -113,59 +142,73 @@ impl<R: Request> Drop for Writer<R> {
 
 impl<R: Request> Shared<R> {
     fn serve(&self) {
-        while let Some((requests, dones)) = self.next_group() {
-            let mut dones = dones.into_iter();
-            let mut finish = |ended| {
-                let done = dones.next().expect("each request has one completion");
-                let _ = catch(|| done(ended));
-            };
-            if let Err(error) = self.commit(&requests, &mut finish) {
+        let mut gather_until = Duration::ZERO;
+        while let Some((requests, mut dones, callers)) = self.next_group(gather_until) {
+            let (start, mut ends) = (SystemClock.monotonic(), Vec::new());
+            let reached = self.commit(&requests, &mut ends);
+            let took = SystemClock.monotonic().saturating_sub(start);
+            gather_until = clock::deadline(&SystemClock, (took / 2).min(LONGEST_GATHERING));
+
+            let mut inbox = self.inbox.lock();
+            inbox.expected = inbox.callers + callers;
+            if let Err(error) = reached {
                 // The server is away. Failing those that waited meanwhile bounds every wait.
-                dones.for_each(|done| drop(catch(|| done(Err(error.clone())))));
-                let waiting = std::mem::take(&mut self.inbox.lock().requests);
-                let error = StoreError::new(StoreErrorKind::Unavailable, UNSENT);
-                for (_, done) in waiting {
-                    let _ = catch(|| done(Err(error.clone())));
-                }
+                ends.resize_with(dones.len(), || Err(error.clone()));
+                dones.extend(inbox.entries.drain(..).map(|entry| entry.done));
+                inbox.callers = 0;
+            }
+            drop(inbox);
+            ends.resize_with(dones.len(), || {
+                Err(unavailable(
+                    "nothing was written, because PostgreSQL cannot be reached",
+                ))
+            });
+            for (done, end) in dones.into_iter().zip(ends) {
+                let _ = catch(|| done(end));
             }
         }
     }
 
     /// Halves a group that the server refuses, until only the request at fault is left.
-    fn commit(
-        &self,
-        requests: &[R],
-        finish: &mut impl FnMut(Result<R::Answer, StoreError>),
-    ) -> Result<(), StoreError> {
+    fn commit(&self, requests: &[R], ends: &mut Vec<End<R>>) -> Result<(), StoreError> {
         match R::commit(&self.line, requests) {
-            Ok(answers) => answers.into_iter().map(Ok).for_each(finish),
+            Ok(answers) => ends.extend(answers.into_iter().map(Ok)),
             Err(failure) if failure.fate != Fate::Refused => return Err(failure.error),
-            Err(failure) if requests.len() == 1 => finish(Err(failure.error)),
+            Err(failure) if requests.len() == 1 => ends.push(Err(failure.error)),
             Err(_) => {
                 let (front, back) = requests.split_at(requests.len() / 2);
-                self.commit(front, finish)?;
-                self.commit(back, finish)?;
+                self.commit(front, ends)?;
+                self.commit(back, ends)?;
             }
         }
         Ok(())
     }
 
-    fn next_group(&self) -> Option<(Vec<R>, Vec<Done<R>>)> {
+    /// The next requests, their completions, and how many of them someone waits for.
+    ///
+    /// The callers that a commit lets go are often straight back. Waiting a moment for them keeps
+    /// them from settling into two groups that take turns. A lone caller never waits.
+    fn next_group(&self, gather_until: Duration) -> Option<(Vec<R>, Vec<Done<R>>, usize)> {
         let mut inbox = self.inbox.lock();
-        let idle = |inbox: &mut Inbox<R>| inbox.requests.is_empty() && !inbox.closed;
+        let gathering = gather_until.saturating_sub(SystemClock.monotonic());
+        let short = |inbox: &mut Inbox<R>| inbox.callers < inbox.expected && !inbox.closed;
+        self.arrived.wait_while_for(&mut inbox, short, gathering);
+        inbox.expected = 0;
+        let idle = |inbox: &mut Inbox<R>| inbox.entries.is_empty() && !inbox.closed;
         self.arrived.wait_while(&mut inbox, idle);
-        let unhurried = |inbox: &mut Inbox<R>| !inbox.awaited && !inbox.closed;
+        let unhurried = |inbox: &mut Inbox<R>| inbox.callers == 0 && !inbox.closed;
         self.arrived.wait_while_for(&mut inbox, unhurried, LINGER);
-        let mut room = SHARED_BYTES;
-        let fitting = inbox.requests.iter().take_while(|(request, _)| {
-            let fits = room > 0;
-            room = room.saturating_sub(request.size());
-            fits
-        });
-        let count = fitting.count();
-        inbox.awaited &= count < inbox.requests.len();
-        (count > 0).then(|| inbox.requests.drain(..count).unzip())
+
+        let (mut requests, mut dones, mut callers, mut size) = (Vec::new(), Vec::new(), 0, 0);
+        while size < SHARED_BYTES
+            && let Some(entry) = inbox.entries.pop_front()
+        {
+            size += entry.size;
+            callers += usize::from(entry.awaited);
+            requests.push(entry.request);
+            dones.push(entry.done);
+        }
+        inbox.callers -= callers;
+        (!requests.is_empty()).then_some((requests, dones, callers))
     }
 }
-
-const UNSENT: &str = "nothing was written, because PostgreSQL cannot be reached";

@@ -1,9 +1,15 @@
 //! Settlements and wants as the arguments of `exchange`.
 
+use std::sync::Arc;
+
 use super::super::call::{Call, bigint, bytes};
+use super::super::line::{Line, Reply};
+use super::super::link::{Failure, Fate};
+use super::super::session::Session;
+use super::super::writer::Request;
 use super::Name;
 use crate::store::StoreError;
-use crate::store::queue::{Execution, Settle, Settlement, Want};
+use crate::store::queue::{Settle, Settlement, Want};
 use crate::text;
 
 /// The most jobs leased at once, so that the answer fits in a socket's buffer.
@@ -14,7 +20,7 @@ const MOST_LEASES: usize = 10_000;
 pub(super) struct Returns<'a> {
     removed: Vec<(u64, u64)>,
     changed: Vec<Changed<'a>>,
-    executions: Vec<(u64, String)>,
+    executions: Vec<(u64, Arc<str>)>,
 }
 
 /// A field that is `None` stays as it is.
@@ -29,15 +35,22 @@ struct Changed<'a> {
     notes: Option<&'a str>,
 }
 
+/// Finished jobs that are recorded on another connection, while the next ones are being leased.
+pub(super) struct Removals {
+    pub queue: Name,
+    pub settled: Vec<Settlement>,
+}
+
 /// The procedure's answer.
 pub(super) struct Outcome {
+    pub session: Arc<Session>,
     pub next_due: Option<u64>,
     pub refused: Vec<u64>,
     pub leased: Vec<i64>,
 }
 
 impl<'a> Returns<'a> {
-    pub fn settling(settled: &'a [Settlement]) -> Result<Self, StoreError> {
+    pub fn settling(settled: &'a [Settlement]) -> Self {
         let mut returns = Self::default();
         for Settlement {
             id,
@@ -47,7 +60,7 @@ impl<'a> Returns<'a> {
         } in settled
         {
             if let Some(execution) = execution {
-                returns.executions.push((*id, encode(execution)?));
+                returns.executions.push((*id, text::own(execution)));
             }
             let change = |verb, notes| Changed {
                 verb,
@@ -77,7 +90,7 @@ impl<'a> Returns<'a> {
                 Settle::Note { notes } => change("note", Some(notes)),
             });
         }
-        Ok(returns)
+        returns
     }
 
     /// Lets these leases lapse at once.
@@ -95,11 +108,27 @@ impl<'a> Returns<'a> {
         }
     }
 
-    pub fn recorded(&self) -> usize {
-        self.executions.len()
+    pub fn send(
+        &self,
+        line: &Line,
+        queue: &Name,
+        want: &Want,
+        prune: bool,
+    ) -> Result<Outcome, Failure> {
+        let reply = line.send("exchange", |call, _| {
+            self.arguments(call, queue, want, prune)
+        })?;
+        Outcome::read(&reply, want).ok_or_else(|| {
+            reply.session.lose("it cannot tell which jobs it leased");
+            let error = StoreError::other("the store's procedures have been altered");
+            Failure {
+                fate: Fate::Unanswered,
+                error,
+            }
+        })
     }
 
-    pub fn arguments(&self, call: Call, queue: &Name, want: &Want, prune: bool) -> Call {
+    fn arguments(&self, call: Call, queue: &Name, want: &Want, prune: bool) -> Call {
         call.with(queue.bytes())
             .column(&self.removed, |&(id, _)| bigint(id))
             .column(&self.removed, |&(_, fence)| bigint(fence))
@@ -121,13 +150,11 @@ impl<'a> Returns<'a> {
 }
 
 impl Outcome {
-    pub fn read(answer: &[i64], want: &Want) -> Result<Self, StoreError> {
-        let parts = answer.split_first_chunk().and_then(|(&[due, count], ids)| {
-            Some((due, ids.split_at_checked(count.try_into().ok()?)?))
-        });
-        let (due, (refused, leased)) =
-            parts.ok_or_else(|| StoreError::other("the store's procedures have been altered"))?;
-        Ok(Self {
+    fn read(reply: &Reply, want: &Want) -> Option<Self> {
+        let (&[due, count], ids) = reply.answer.split_first_chunk()?;
+        let (refused, leased) = ids.split_at_checked(count.try_into().ok()?)?;
+        Some(Self {
+            session: reply.session.clone(),
             next_due: match leased.len() {
                 MOST_LEASES => Some(want.now),
                 _ => due.try_into().ok(),
@@ -138,6 +165,20 @@ impl Outcome {
     }
 }
 
-pub(super) fn encode(execution: &Execution) -> Result<String, StoreError> {
-    text::write(execution).map_err(StoreError::other)
+impl Request for Removals {
+    /// The ids that were refused.
+    type Answer = Vec<u64>;
+
+    fn size(&self) -> usize {
+        size_of_val(&*self.settled)
+    }
+
+    fn commit(line: &Line, requests: &[Self]) -> Result<Vec<Vec<u64>>, Failure> {
+        let send = |request: &Self| {
+            let returns = Returns::settling(&request.settled);
+            let outcome = returns.send(line, &request.queue, &Want::default(), false)?;
+            Ok(outcome.refused)
+        };
+        requests.iter().map(send).collect()
+    }
 }

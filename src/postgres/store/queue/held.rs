@@ -15,6 +15,7 @@ pub(super) struct Entry {
     pub session: Arc<Session>,
     pub fence: u64,
     pub stop: StopToken,
+    serial: bool,
 }
 
 impl Held {
@@ -30,6 +31,7 @@ impl Held {
                 session: session.clone(),
                 fence,
                 stop: stop.clone(),
+                serial: job.serial.is_some(),
             };
             held.insert(job.id, entry);
             Lease { job, fence, stop }
@@ -55,6 +57,14 @@ impl Held {
         }
     }
 
+    /// Splits off the settlements that cannot make another job leasable: the second list.
+    pub fn split(&self, settled: &[Settlement]) -> (Vec<Settlement>, Vec<Settlement>) {
+        let held = self.0.lock();
+        let is_plain = |id| held.get(&id).is_some_and(|entry| !entry.serial);
+        let matters = |one: &Settlement| one.settle != Settle::Remove || !is_plain(one.id);
+        settled.iter().cloned().partition(matters)
+    }
+
     pub fn holds(&self, id: u64, fence: u64) -> bool {
         self.session(id, fence)
             .is_some_and(|session| session.is_live())
@@ -66,15 +76,16 @@ impl Held {
         }
     }
 
-    /// Forgets the jobs of lost sessions, and tells whether any are left.
-    pub fn any(&self) -> bool {
+    /// Forgets the jobs of lost sessions, and gives the ids of the others.
+    pub fn live(&self) -> Vec<u64> {
         let mut held = self.0.lock();
         held.retain(|_, entry| !entry.session.lost.is_stopped());
-        !held.is_empty()
+        held.keys().copied().collect()
     }
 
-    pub fn take(&self) -> HashMap<u64, Entry> {
-        std::mem::take(&mut self.0.lock())
+    pub fn take(&self, ids: impl Iterator<Item = u64>) -> Vec<(u64, Entry)> {
+        let mut held = self.0.lock();
+        ids.filter_map(|id| held.remove_entry(&id)).collect()
     }
 
     fn session(&self, id: u64, fence: u64) -> Option<Arc<Session>> {

@@ -25,19 +25,23 @@ use crate::store::queue::{
 };
 use crate::sync::atomic::{AtomicUsize, Ordering};
 use add::NewJobs;
-use exchange::{Outcome, Returns};
-use held::Held;
+use exchange::{Outcome, Removals, Returns};
+use held::{Entry, Held};
 use read::{Reader, Seen};
 use watch::Watch;
 
 /// How often an edit starts over because its job changed, before it gives up.
 const MOST_CONFLICTS: u32 = 1000;
 
-/// Adds, exchanges and edits each have a line, so that one which waits for a lock stops no other.
+/// From this many settlements on, recording them beside the next lease is quicker than before it.
+const WORTH_A_CONNECTION: usize = 128;
+
+/// Each sort of change has its own line, so that one which waits for a lock stops no other.
 pub(super) struct Jobs {
     identity: String,
     reader: Arc<Reader>,
     adds: Writer<NewJobs>,
+    removals: Writer<Removals>,
     exchanges: Line,
     edits: Line,
     held: Arc<Held>,
@@ -71,6 +75,7 @@ impl Jobs {
         Self {
             identity: identity.to_owned(),
             adds: Writer::new(sessions),
+            removals: Writer::new(sessions),
             exchanges: Line::new(sessions),
             edits: Line::new(sessions),
             watch: Arc::new(Watch::new(&reader, &held)),
@@ -89,6 +94,59 @@ impl Jobs {
         prune
     }
 
+    fn settle_and_lease(
+        &self,
+        settled: &[Settlement],
+        want: &Want,
+        prune: bool,
+    ) -> Result<Exchanged, StoreError> {
+        let Outcome {
+            session,
+            next_due,
+            refused,
+            leased,
+        } = Returns::settling(settled).send(&self.exchanges, &self.reader.queue, want, prune)?;
+        self.record(settled, &refused);
+        let mut jobs = match leased.is_empty() {
+            true => Vec::new(),
+            false => self.reader.leased(session.id, leased).inspect_err(|_| {
+                session.lose("it could not read the jobs that it leased");
+            })?,
+        };
+        jobs.sort_by_key(|(job, _)| (job.priority, job.due, job.id));
+        let leases = self.held.lease(&session, jobs);
+        Ok(Exchanged {
+            leases,
+            refused,
+            next_due,
+        })
+    }
+
+    fn record(&self, settled: &[Settlement], refused: &[u64]) {
+        self.held.settle(settled, refused);
+        let ends_a_lease = |one: &Settlement| !matches!(one.settle, Settle::Note { .. });
+        if settled.iter().any(ends_a_lease) {
+            self.watch.tell();
+        }
+    }
+
+    /// Lets leases lapse though their session goes on, or else ends the session.
+    fn abandon(&self, leases: Vec<(u64, Entry)>) {
+        if leases.is_empty() {
+            return;
+        }
+        leases.iter().for_each(|(_, entry)| entry.stop.stop());
+        let returns = Returns::abandoning(leases.iter().map(|(id, entry)| (*id, entry.fence)));
+        match returns.send(&self.exchanges, &self.reader.queue, &Want::default(), false) {
+            Ok(_) => self.watch.tell(),
+            Err(_) => {
+                for (_, entry) in leases {
+                    entry.session.lose("it could not give jobs back");
+                }
+            }
+        }
+    }
+
     /// Returns `false` if the job has changed since it was seen.
     fn apply(
         &self,
@@ -97,7 +155,7 @@ impl Jobs {
         removal: Option<&Execution>,
     ) -> Result<bool, StoreError> {
         add::checked_size(job)?;
-        let removal = removal.map(exchange::encode).transpose()?;
+        let removal = removal.map(crate::text::own);
         let running = seen.job.standing == Standing::Running;
         let reply = self.edits.send("edit_job", |call, _| {
             call.with(bigint(seen.job.id))
@@ -167,35 +225,26 @@ impl Queue for Jobs {
     }
 
     fn exchange(&self, settled: &[Settlement], want: &Want) -> Result<Exchanged, StoreError> {
-        let (returns, queue) = (Returns::settling(settled)?, &self.reader.queue);
-        let prune = self.should_prune(returns.recorded(), want.history);
-        let arguments = |call, _: &_| returns.arguments(call, queue, want, prune);
-        let reply = self.exchanges.send("exchange", arguments)?;
-        let lose = |_: &StoreError| {
-            reply
-                .session
-                .lose("it could not read the jobs that it leased")
-        };
-        let outcome = Outcome::read(&reply.answer, want).inspect_err(lose)?;
-        self.held.settle(settled, &outcome.refused);
-        if settled
-            .iter()
-            .any(|one| !matches!(one.settle, Settle::Note { .. }))
-        {
-            self.watch.tell();
+        let executed = settled.iter().filter(|one| one.execution.is_some());
+        let prune = self.should_prune(executed.count(), want.history);
+        if settled.len() < WORTH_A_CONNECTION || want.most == 0 {
+            return self.settle_and_lease(settled, want, prune);
         }
-        let mut jobs = match outcome.leased.is_empty() {
-            true => Vec::new(),
-            false => self
-                .reader
-                .leased(reply.session.id, outcome.leased)
-                .inspect_err(lose)?,
-        };
-        jobs.sort_by_key(|(job, _)| (job.priority, job.due, job.id));
-        Ok(Exchanged {
-            leases: self.held.lease(&reply.session, jobs),
-            refused: outcome.refused,
-            next_due: outcome.next_due,
+        let (rest, removed) = self.held.split(settled);
+        let removals = self.removals.start(Removals {
+            queue: self.reader.queue.clone(),
+            settled: removed.clone(),
+        });
+        let exchanged = self.settle_and_lease(&rest, want, prune);
+        let refused = removals().inspect_err(|_| {
+            // The caller is never told of these leases, so it would never end them.
+            let leases = exchanged.iter().flat_map(|exchanged| &exchanged.leases);
+            self.abandon(self.held.take(leases.map(|lease| lease.job.id)));
+        })?;
+        self.record(&removed, &refused);
+        exchanged.map(|mut exchanged| {
+            exchanged.refused.extend(refused);
+            exchanged
         })
     }
 
@@ -251,21 +300,8 @@ impl Queue for Jobs {
 }
 
 impl Drop for Jobs {
-    /// The session may outlive this queue, so it must not go on holding the queue's jobs.
     fn drop(&mut self) {
-        if self.held.any() {
-            let held = self.held.take();
-            held.values().for_each(|entry| entry.stop.stop());
-            let returns = Returns::abandoning(held.iter().map(|(&id, entry)| (id, entry.fence)));
-            let (queue, nothing) = (&self.reader.queue, Want::default());
-            let arguments = |call, _: &_| returns.arguments(call, queue, &nothing, false);
-            match self.exchanges.send("exchange", arguments) {
-                Ok(_) => self.watch.tell(),
-                Err(_) => held
-                    .values()
-                    .for_each(|entry| entry.session.lose("it could not give jobs back")),
-            }
-        }
+        self.abandon(self.held.take(self.held.live().into_iter()));
         self.watch.close();
     }
 }

@@ -61,10 +61,8 @@ impl Reader {
 
     /// Those of the jobs that the session holds, each with its fence.
     pub fn leased(&self, session: i64, ids: Vec<i64>) -> Result<Vec<(Job, u64)>, StoreError> {
-        // `OFFSET 0` holds the planner to the primary key, whatever it believes of the table's size.
         let sql = format!(
-            "SELECT {COLUMNS}, fence FROM unnest($1) AS wanted, LATERAL (
-                SELECT * FROM {{schema}}.jobs WHERE id = wanted OFFSET 0) j WHERE owner = $2"
+            "SELECT {COLUMNS}, fence FROM {{schema}}.jobs WHERE id = ANY ($1) AND owner = $2"
         );
         let read = |row| {
             let mut row = Columns::of(row);

@@ -119,7 +119,7 @@ impl Watch {
             if news.to_tell {
                 self.notify(&self.sender);
             }
-            if (polling || news.heard_of_cancel) && self.held.any() {
+            if (polling || news.heard_of_cancel) && !self.held.live().is_empty() {
                 let cancelled = self.reader.cancelled().unwrap_or_default();
                 cancelled.into_iter().for_each(|id| self.held.stop(id));
             }
