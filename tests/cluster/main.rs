@@ -8,8 +8,15 @@ mod common;
 mod server;
 mod support;
 
+#[cfg(unix)]
+mod chaos;
+mod example;
 mod leases;
 mod opening;
 mod outages;
+#[cfg(unix)]
+mod pooler;
 mod queue;
 mod records;
+mod sample;
+mod schedulers;

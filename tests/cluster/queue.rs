@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use holdfast::postgres::Postgres;
 use holdfast::store::queue::{
-    Edit, Ending, Execution, Job, Priority, Queue, Settle, Settlement, Standing, Wake,
+    Edit, Ending, Execution, Job, Lease, Priority, Queue, Settle, Settlement, Standing, Wake,
 };
 use holdfast::store::{Store, StoreErrorKind};
 use holdfast::unit_of_work::UnitFactory;
@@ -239,7 +239,7 @@ fn finished_jobs_leave_no_rows_but_a_history_of_bounded_size() {
     let jobs = queue(&open(&url));
     jobs.add(vec![job("a"); 1000]).unwrap();
     for leased in lease(&jobs, &["a"], 1000).chunks(10) {
-        let finish = |leased: &holdfast::store::queue::Lease| Settlement {
+        let finish = |leased: &Lease| Settlement {
             id: leased.job.id,
             fence: leased.fence,
             settle: Settle::Remove,
@@ -317,4 +317,40 @@ fn a_unit_on_another_database_is_refused_even_if_that_has_a_store() {
         );
         drop(open(&elsewhere));
     }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_large_exchange_passes_serial_turns_names_stale_jobs_and_keeps_no_lease_if_it_fails() {
+    let url = database();
+    let jobs = queue(&open(&url));
+    let mut batch = vec![job("a"); 300];
+    batch.extend([serial("k"), serial("k"), job("b")]);
+    jobs.add(batch).unwrap();
+    let remove = |leased: &Lease| Settlement {
+        id: leased.job.id,
+        fence: leased.fence + u64::from(leased.job.id == 5),
+        settle: Settle::Remove,
+        execution: None,
+    };
+    let settled: Vec<_> = lease(&jobs, &["a"], 1000).iter().map(remove).collect();
+    let exchanged = jobs.exchange(&settled, &want(&["a"], 10)).unwrap();
+    assert_eq!(
+        (ids(&exchanged.leases), exchanged.refused),
+        (vec![302], vec![5])
+    );
+
+    jobs.add(vec![job("a"); 300]).unwrap();
+    let settled: Vec<_> = lease(&jobs, &["a"], 1000).iter().map(remove).collect();
+    execute(
+        &url,
+        "CREATE TABLE pin (job bigint REFERENCES holdfast.jobs); INSERT INTO pin VALUES (400)",
+    );
+    jobs.exchange(&settled, &want(&["b"], 10)).unwrap_err();
+    execute(&url, "DELETE FROM pin");
+    let exchanged = jobs.exchange(&settled, &want(&["b"], 10)).unwrap();
+    assert_eq!(
+        (ids(&exchanged.leases), exchanged.refused),
+        (vec![303], vec![])
+    );
 }

@@ -34,7 +34,7 @@ pub fn execute(url: &str, sql: &str) {
 
 pub fn count(url: &str, from: &str) -> i64 {
     let sql = format!("SELECT count(*) FROM {from}");
-    client(url).query_one(&sql, &[]).unwrap().get(0)
+    client(url).query_typed_one(&sql, &[]).unwrap().get(0)
 }
 
 /// Ends every lease on the server's clock. Their holders do not know yet.
