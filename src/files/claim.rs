@@ -59,15 +59,21 @@ impl Claim {
         })?;
         let claimed: Vec<_> = self.scope.sites.iter().flat_map(Site::paths).collect();
         let claimed = claimed.iter().map(PathBuf::as_path);
-        let mut deep = claimed.chain(self.scope.read.iter().map(|path| &**path));
+        let deep = claimed.chain(self.scope.read.iter().map(|path| &**path));
         self.look_above(
             deep.clone()
                 .chain(self.scope.needed.iter().map(|path| &**path)),
         )?;
-        deep.try_for_each(|path| match inspect(path)? {
-            Some(found) if found.kind == Kind::Folder => self.look_below(path),
-            _ => Ok(()),
-        })
+        let mut folders = Vec::new();
+        for path in deep {
+            if inspect(path)?.is_some_and(|found| found.kind == Kind::Folder) {
+                folders.push(path.to_owned());
+            }
+        }
+        while !folders.is_empty() {
+            folders = self.look_into(folders)?;
+        }
+        Ok(())
     }
 
     /// The first marker that has been removed, if any has.
@@ -116,7 +122,9 @@ impl Claim {
             }
         }
         for (folder, children) in passed {
-            for entry in self.visit(folder)? {
+            let entries = visible(folder)?;
+            self.take_out_trash(folder, &entries);
+            for entry in entries {
                 if !self.is_foreign_marker(folder, &entry) {
                     continue;
                 }
@@ -137,34 +145,44 @@ impl Claim {
         Ok(())
     }
 
-    fn look_below(&self, folder: &Path) -> Result<()> {
-        check_depth(folder)?;
-        for entry in self.visit(folder)? {
-            if self.is_foreign_marker(folder, &entry) {
-                let (path, marker) = (folder.into(), folder.join(entry.0));
-                return Err(FileError::Busy { path, marker });
+    /// Gives the folders in these folders.
+    fn look_into(&self, folders: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+        let mut below = Vec::new();
+        for (folder, entries) in crew::map(folders, crew::for_reading(), own_and_folders)? {
+            for entry in &entries {
+                let path = folder.join(&entry.0);
+                if self.is_foreign_marker(&folder, entry) {
+                    return Err(FileError::Busy {
+                        path: folder,
+                        marker: path,
+                    });
+                }
+                below.extend(Own::of(&entry.0).is_none().then_some(path));
             }
-            if entry.1 == Kind::Folder && Own::of(&entry.0).is_none() {
-                self.look_below(&folder.join(entry.0))?;
-            }
+            self.take_out_trash(&folder, &entries);
         }
-        Ok(())
+        Ok(below)
     }
 
-    /// A folder's entries. Where this change works, it also deletes what earlier ones could not.
-    fn visit(&self, folder: &Path) -> Result<Vec<(OsString, Kind)>> {
-        let entries = visible(folder)?;
+    /// Where this change works, it deletes what earlier ones could not.
+    fn take_out_trash(&self, folder: &Path, entries: &[(OsString, Kind)]) {
         let sites = &self.scope.sites;
         let holds = |site: &Site| {
             *site.folder == *folder || site.paths().iter().any(|path| folder.starts_with(path))
         };
-        for (name, _) in &entries {
+        for (name, _) in entries {
             if Own::of(name) == Some(Own::Trash) && sites.iter().any(holds) {
                 tidy::try_to_delete(&folder.join(name));
             }
         }
-        Ok(entries)
     }
+}
+
+fn own_and_folders(folder: PathBuf) -> Result<(PathBuf, Vec<(OsString, Kind)>)> {
+    check_depth(&folder)?;
+    let mut entries = visible(&folder)?;
+    entries.retain(|(name, kind)| *kind == Kind::Folder || Own::of(name).is_some());
+    Ok((folder, entries))
 }
 
 /// A folder's entries, or none if it is gone or this process may not list it.

@@ -24,7 +24,7 @@ pub(super) fn keep_what_is_equal(tree: &mut Tree, watch: &mut Watch) -> Result<(
                     && was.metadata.len == source.metadata.len
                     && Some(was.metadata.mode) == file.mode
                 {
-                    pairs.push((children.len(), [source.clone(), was]));
+                    pairs.push([source.clone(), was]);
                     children.push(child);
                 }
             }
@@ -35,15 +35,10 @@ pub(super) fn keep_what_is_equal(tree: &mut Tree, watch: &mut Watch) -> Result<(
             }
         }
     }
-    let total = pairs
-        .iter()
-        .map(|(_, [source, _])| source.metadata.len)
-        .sum();
-    let compare =
-        |(index, pair), worker: &mut Worker| Ok(are_equal(pair, worker)?.then_some(index));
-    let equal = crew::run(pairs, crew::for_reading(), watch, total, compare)?;
-    for index in equal.into_iter().flatten() {
-        children[index].now = children[index].was.clone().map(Entry::Old);
+    let total = pairs.iter().map(|[source, _]| source.metadata.len).sum();
+    let equal = crew::run(pairs, crew::for_reading(), watch, total, are_equal)?;
+    for (child, _) in children.into_iter().zip(equal).filter(|(_, equal)| *equal) {
+        child.now = child.was.clone().map(Entry::Old);
     }
     Ok(())
 }

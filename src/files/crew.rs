@@ -1,6 +1,6 @@
 //! Work on many files at once. A file system commits syncs that wait together in one go.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use super::error::{FileError, Result};
@@ -18,7 +18,9 @@ const REPORT_EVERY: Duration = Duration::from_millis(50);
 
 /// The most threads for work that the cache may serve.
 pub(super) fn for_reading() -> usize {
-    std::thread::available_parallelism().map_or(1, |cores| cores.get().min(FOR_SYNCING))
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    FOR_SYNCING.min(*CORES)
 }
 
 /// A step's ties to its run.
@@ -66,9 +68,9 @@ struct Crew<T, R, F> {
 }
 
 struct State<T, R> {
-    items: std::vec::IntoIter<T>,
+    items: std::iter::Enumerate<std::vec::IntoIter<T>>,
     busy: usize,
-    results: Vec<R>,
+    results: Vec<(usize, R)>,
     error: Option<FileError>,
 }
 
@@ -82,7 +84,7 @@ impl<T, R, F: Fn(T, &mut Worker) -> Result<R>> Crew<T, R, F> {
         };
         let mut state = self.state.lock();
         while state.error.is_none()
-            && let Some(item) = state.items.next()
+            && let Some((index, item)) = state.items.next()
         {
             state.busy += 1;
             MutexGuard::unlocked(&mut state, || {
@@ -90,7 +92,7 @@ impl<T, R, F: Fn(T, &mut Worker) -> Result<R>> Crew<T, R, F> {
                     .advance(0)
                     .and_then(|()| (self.work)(item, &mut worker));
                 let failed = result.is_err();
-                let _later_error = self.state.lock().note(result);
+                let _later_error = self.state.lock().note(index, result);
                 if failed {
                     tally.stop.stop();
                 }
@@ -103,9 +105,9 @@ impl<T, R, F: Fn(T, &mut Worker) -> Result<R>> Crew<T, R, F> {
 
 impl<T, R> State<T, R> {
     /// Gives back any error but the first, to be dropped outside the lock.
-    fn note(&mut self, result: Result<R>) -> Option<FileError> {
+    fn note(&mut self, index: usize, result: Result<R>) -> Option<FileError> {
         match result {
-            Ok(result) => self.results.push(result),
+            Ok(result) => self.results.push((index, result)),
             Err(error) if self.error.is_none() => self.error = Some(error),
             Err(error) => return Some(error),
         }
@@ -114,7 +116,8 @@ impl<T, R> State<T, R> {
 }
 
 /// Does `work` for each item on up to `threads` threads, this one among them, until one fails.
-/// The results are in no order, and no work is under way when this returns. `work` must not panic.
+/// The results are in the order of the items, and no work is under way when this returns.
+/// `work` must not panic.
 pub(super) fn run<T: Send + 'static, R: Send + 'static>(
     items: Vec<T>,
     threads: usize,
@@ -130,7 +133,7 @@ pub(super) fn run<T: Send + 'static, R: Send + 'static>(
             done: AtomicU64::new(0),
         },
         state: Mutex::new(State {
-            items: items.into_iter(),
+            items: items.into_iter().enumerate(),
             busy: 0,
             results: Vec::new(),
             error: None,
@@ -152,26 +155,39 @@ pub(super) fn run<T: Send + 'static, R: Send + 'static>(
             report(crew.tally.done.load(Ordering::Relaxed))
         });
     }
-    let results = std::mem::take(&mut state.results);
+    let mut results = std::mem::take(&mut state.results);
     // A thread that starts late must find nothing to do.
-    let (_undone, error) = (std::mem::take(&mut state.items), state.error.take());
+    let _undone = std::mem::replace(&mut state.items, Vec::new().into_iter().enumerate());
+    let error = state.error.take();
     drop(state);
-    error.map_or(Ok(results), Err)
+    results.sort_unstable_by_key(|(index, _)| *index);
+    error.map_or_else(
+        || Ok(results.into_iter().map(|(_, result)| result).collect()),
+        Err,
+    )
 }
 
 /// As [`run`], for short work that is not to be interrupted.
-pub(super) fn each<T: Send + 'static>(
+pub(super) fn map<T: Send + 'static, R: Send + 'static>(
     items: impl IntoIterator<Item = T>,
-    work: impl Fn(T) -> Result<()> + Send + Sync + 'static,
-) -> Result<()> {
+    threads: usize,
+    work: impl Fn(T) -> Result<R> + Send + Sync + 'static,
+) -> Result<Vec<R>> {
     let (stop, progress) = (&StopToken::new(), &mut |_, _| {});
     let items = items.into_iter().collect();
     run(
         items,
-        FOR_SYNCING,
+        threads,
         &mut Watch { stop, progress },
         0,
         move |item, _| work(item),
     )
-    .map(drop)
+}
+
+/// As [`map`], for work that waits for the disk and gives nothing.
+pub(super) fn each<T: Send + 'static>(
+    items: impl IntoIterator<Item = T>,
+    work: impl Fn(T) -> Result<()> + Send + Sync + 'static,
+) -> Result<()> {
+    map(items, FOR_SYNCING, work).map(drop)
 }

@@ -17,7 +17,11 @@ impl Tree {
             Action::Append(content) => self.write(path, content, true),
             Action::CopyFrom(from) => {
                 check_apart(&from, path)?;
-                let mut copy = self.entry(&from)?.duplicate(path, &[])?;
+                let source = self.entry(&from)?;
+                if let Entry::Folder(folder) = source {
+                    folder.read_ahead(&[])?;
+                }
+                let mut copy = source.duplicate(path, &[])?;
                 keep_owner(&mut copy, self.make(path)?);
                 self.put(path, copy)
             }
@@ -40,8 +44,11 @@ impl Tree {
                     return Err(FileError::NotAFolder { path: source.0 });
                 };
                 let except: Vec<_> = except.iter().map(|path| &**path).collect();
+                folder.read_ahead(&except)?;
                 let wanted = folder.duplicate(path, &except)?;
-                mirror(self.make(path)?.folder(path)?, wanted, path, &except)
+                let target = self.make(path)?.folder(path)?;
+                target.read_ahead(&except)?;
+                mirror(target, wanted, path, &except)
             }
         }
     }
@@ -139,7 +146,11 @@ fn check_apart(from: &Path, to: &Path) -> Result<()> {
 /// A file that replaces another belongs to the same user and group.
 fn keep_owner(new: &mut Entry, place: &Child) {
     if let Entry::File(new) = new {
-        new.owner = place.now.as_ref().and_then(|old| old.to_file()?.owner);
+        new.owner = match &place.now {
+            Some(Entry::Old(old)) if old.metadata.kind == Kind::File => Some(old.metadata.owner),
+            Some(Entry::File(old)) => old.owner,
+            _ => None,
+        };
     }
 }
 
@@ -155,7 +166,9 @@ fn mirror(target: &mut Folder, mut wanted: Folder, path: &Path, except: &[&Path]
     let except = respell(target, except)?;
     let except: Vec<_> = except.iter().map(PathBuf::as_path).collect();
     for name in wanted.children.keys() {
-        target.children.entry(name.clone()).or_default();
+        if !target.children.contains_key(name) {
+            target.children.insert(name.clone(), Child::default());
+        }
     }
     for (name, child) in &mut target.children {
         let Some(except) = exceptions_below(&except, name) else {

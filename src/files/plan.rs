@@ -218,7 +218,9 @@ impl Planner {
         check_depth(path)?;
         let entries_change = !folder.children.values().all(Child::stays);
         for (name, child) in folder.children {
-            self.child(child, &path.join(name), above)?;
+            if !child.stays() || matches!(child.now, Some(Entry::Folder(_))) {
+                self.child(child, &path.join(name), above)?;
+            }
         }
         let Some(mode) = folder.mode else {
             return Ok(());

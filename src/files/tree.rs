@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::changes::Content;
+use super::crew;
 use super::error::{Doing, FileError, Result, check_depth, inspect};
 use super::name::{Own, folded};
 use crate::fs::{self, Kind, Link, Metadata};
@@ -46,10 +47,14 @@ pub(super) struct Folder {
     /// Permissions that were asked for. Such a folder is opened up while its entries change.
     pub mode: Option<u32>,
     /// The names that have been looked at.
-    pub children: BTreeMap<OsString, Child>,
+    pub children: Children,
+    /// Whether those are all that it holds.
+    complete: bool,
     /// All names on the disk, sorted, once they were needed.
     names: Option<Vec<OsString>>,
 }
+
+type Children = BTreeMap<OsString, Child>;
 
 /// A name in a folder.
 #[derive(Default)]
@@ -134,7 +139,13 @@ pub(super) fn exceptions_below<'a>(except: &[&'a Path], name: &OsStr) -> Option<
 
 impl Child {
     fn at(path: PathBuf) -> Result<Self> {
-        let was = inspect(&path)?.map(|metadata| Arc::new(Found { path, metadata }));
+        Ok(Self::holding(
+            inspect(&path)?.map(|metadata| Found { path, metadata }),
+        ))
+    }
+
+    fn holding(found: Option<Found>) -> Self {
+        let was = found.map(Arc::new);
         let now = was.clone().map(|found| match found.metadata.kind {
             Kind::Folder => Entry::Folder(Folder {
                 old: Some(found),
@@ -142,11 +153,11 @@ impl Child {
             }),
             _ => Entry::Old(found),
         });
-        Ok(Self {
+        Self {
             was,
             now,
             left: false,
-        })
+        }
     }
 
     /// Whether this name holds what it held.
@@ -169,6 +180,27 @@ impl Child {
     }
 }
 
+/// A folder's entries, but for those that changes make for their own use.
+fn scan(folder: &Path) -> Result<Children> {
+    check_depth(folder)?;
+    let entries = fs::scan(folder).doing("list", folder)?.into_iter();
+    let child = |(name, metadata): (OsString, Metadata)| {
+        let path = join(folder, &name);
+        (name, Child::holding(Some(Found { path, metadata })))
+    };
+    Ok(entries
+        .filter(|(name, _)| Own::of(name).is_none())
+        .map(child)
+        .collect())
+}
+
+/// As `Path::join`, in one allocation.
+fn join(folder: &Path, name: &OsStr) -> PathBuf {
+    let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
+    path.extend([folder.as_os_str(), name]);
+    path
+}
+
 impl Folder {
     fn names(&mut self) -> std::io::Result<&[OsString]> {
         if let (None, Some(old)) = (&self.names, &self.old) {
@@ -177,18 +209,41 @@ impl Folder {
         Ok(self.names.as_deref().unwrap_or_default())
     }
 
-    /// Looks at every entry, but for those that changes make for their own use.
+    /// The folder on the disk, unless all its entries have been looked at.
+    fn unread(&self) -> Option<Arc<Found>> {
+        self.old.clone().filter(|_| !self.complete)
+    }
+
+    fn fill(&mut self, on_disk: Children) {
+        let known = std::mem::replace(&mut self.children, on_disk);
+        self.children.extend(known);
+        self.complete = true;
+    }
+
+    /// Looks at every entry.
     pub fn read_all(&mut self) -> Result<()> {
-        let Some(old) = self.old.clone() else {
-            return Ok(());
-        };
-        self.names().doing("list", &old.path)?;
-        for name in self.names.iter().flatten() {
-            if Own::of(name).is_none() && !self.children.contains_key(name) {
-                let path = old.path.join(name);
-                let child = Child::at(path.clone())?;
-                child.was.as_ref().ok_or(FileError::Changed { path })?;
-                self.children.insert(name.clone(), child);
+        if let Some(old) = self.unread() {
+            self.fill(scan(&old.path)?);
+        }
+        Ok(())
+    }
+
+    /// Reads this folder and those below it on several threads, so that `read_all` need not. A
+    /// folder that cannot be read is left for that to report, if it matters.
+    pub fn read_ahead(&mut self, except: &[&Path]) -> Result<()> {
+        let mut level = vec![(self, except.to_vec())];
+        while !level.is_empty() {
+            let unread = level.iter().map(|(folder, _)| folder.unread());
+            let scans = crew::map(unread, crew::for_reading(), |old| {
+                Ok(old.and_then(|old| scan(&old.path).ok()))
+            })?;
+            for ((folder, except), on_disk) in std::mem::take(&mut level).into_iter().zip(scans) {
+                on_disk.into_iter().for_each(|on_disk| folder.fill(on_disk));
+                for (name, child) in &mut folder.children {
+                    if let Some(Entry::Folder(below)) = &mut child.now {
+                        level.extend(exceptions_below(&except, name).map(|except| (below, except)));
+                    }
+                }
             }
         }
         Ok(())
@@ -204,7 +259,7 @@ impl Folder {
         };
         for (name, child) in &mut self.children {
             if let (Some(entry), Some(except)) = (&mut child.now, exceptions_below(except, name)) {
-                let now = Some(entry.duplicate(&to.join(name), &except)?);
+                let now = Some(entry.duplicate(&join(to, name), &except)?);
                 copy.children.insert(
                     name.clone(),
                     Child {

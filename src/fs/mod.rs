@@ -90,12 +90,23 @@ pub(crate) fn canonicalize(path: &Path) -> io::Result<PathBuf> {
 /// What a folder holds, in no order. An entry that goes away meanwhile may be left out.
 pub(crate) fn entries(folder: &Path) -> io::Result<Vec<(OsString, Kind)>> {
     simulated!(folder, |disk| disk.entries(folder));
+    read_dir(folder, |entry| entry.file_type().map(platform::kind))
+}
+
+/// As `entries`, with all that `metadata` would say of each, and quicker than asking it.
+pub(crate) fn scan(folder: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
+    simulated!(folder, |disk| disk.scan(folder));
+    read_dir(folder, platform::describe_entry)
+}
+
+fn read_dir<T>(
+    folder: &Path,
+    describe: impl Fn(&std::fs::DirEntry) -> io::Result<T>,
+) -> io::Result<Vec<(OsString, T)>> {
     let mut entries = Vec::new();
     for entry in std::fs::read_dir(folder)? {
         let entry = entry?;
-        if let Some(kind) = present(entry.file_type())? {
-            entries.push((entry.file_name(), platform::kind(kind)));
-        }
+        entries.extend(present(describe(&entry))?.map(|found| (entry.file_name(), found)));
     }
     Ok(entries)
 }

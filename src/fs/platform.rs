@@ -20,6 +20,16 @@ pub(super) fn kind(kind: std::fs::FileType) -> Kind {
     }
 }
 
+pub(super) fn describe_entry(entry: &std::fs::DirEntry) -> io::Result<Metadata> {
+    // On Windows a listing's own sizes and times can be out of date.
+    let found = if cfg!(windows) {
+        std::fs::symlink_metadata(entry.path())
+    } else {
+        entry.metadata()
+    };
+    found.map(|found| describe(&found))
+}
+
 /// Whether a folder's failed sync shows that this process does not write to it.
 pub(crate) fn is_foreign_folder(error: &io::Error) -> bool {
     matches!(

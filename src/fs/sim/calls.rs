@@ -77,10 +77,18 @@ impl Mounted {
     }
 
     pub fn entries(&self, path: &Path) -> io::Result<Vec<(OsString, Kind)>> {
+        Ok(self
+            .scan(path)?
+            .into_iter()
+            .map(|(name, found)| (name, found.kind))
+            .collect())
+    }
+
+    pub fn scan(&self, path: &Path) -> io::Result<Vec<(OsString, Metadata)>> {
         self.look(|volume| {
             let entries = volume.node(volume.readable_folder(path)?).entries.iter();
             let entries =
-                entries.map(|(name, &inode)| (name.to_os_string(), volume.node(inode).kind));
+                entries.map(|(name, &inode)| (name.to_os_string(), volume.metadata(inode)));
             // Backwards, so that nothing comes to rely on a sorted list.
             Ok(entries.rev().collect())
         })
