@@ -91,6 +91,16 @@ impl Claim {
         Ok(None)
     }
 
+    /// The user to whom the file system gives what this change creates.
+    pub fn user(&self) -> Result<Option<u32>> {
+        let marker = self
+            .scope
+            .sites
+            .first()
+            .map(|site| inspect(&self.id.marker(&site.folder)));
+        Ok(marker.transpose()?.flatten().map(|marker| marker.owner.0))
+    }
+
     pub fn release(&self) -> Result<()> {
         let id = self.id.clone();
         crew::each(self.scope.sites.clone(), move |Site { folder, .. }| {

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Arc;
 
 use super::crew::{self, Watch, Worker};
-use super::error::{Doing, Result};
+use super::error::{Doing, Result, reread};
 use super::tree::{Child, Entry, Found, Part, Tree};
 use crate::fs::{self, File, Kind};
 
@@ -45,17 +45,17 @@ pub(super) fn keep_what_is_equal(tree: &mut Tree, watch: &mut Watch) -> Result<(
 
 fn are_equal([source, target]: [Arc<Found>; 2], worker: &mut Worker) -> Result<bool> {
     let mut left = source.metadata.len;
-    let mut source_file = File::open_plain(&source.path).doing("read", &source.path)?;
+    let mut source_file = reread(File::open_plain(&source.path), &source.path)?;
     let mut target_file = match File::open_plain(&target.path) {
         // What cannot be read can still be replaced.
         Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => return Ok(false),
-        other => other.doing("read", &target.path)?,
+        other => reread(other, &target.path)?,
     };
     while left > 0 {
         let count = left.min(crew::BUFFER as u64 / 2) as usize;
         let (ours, theirs) = worker.buffer(2 * count).split_at_mut(count);
-        source_file.read_exact(ours).doing("read", &source.path)?;
-        target_file.read_exact(theirs).doing("read", &target.path)?;
+        reread(source_file.read_exact(ours), &source.path)?;
+        reread(target_file.read_exact(theirs), &target.path)?;
         if ours != theirs {
             return worker.advance(left).map(|()| false);
         }

@@ -95,6 +95,17 @@ impl<T> Doing<T> for io::Result<T> {
     }
 }
 
+/// The result of reading a file that was seen earlier, and so should be there and be as long.
+pub(super) fn reread<T>(result: io::Result<T>, path: &Path) -> Result<T> {
+    use io::ErrorKind::{NotFound, UnexpectedEof};
+    match result {
+        Err(error) if matches!(error.kind(), NotFound | UnexpectedEof) => {
+            Err(FileError::Changed { path: path.into() })
+        }
+        other => other.doing("read", path),
+    }
+}
+
 /// What stands at `path`, if anything.
 pub(super) fn inspect(path: &Path) -> Result<Option<fs::Metadata>> {
     fs::present(fs::metadata(path)).doing("inspect", path)

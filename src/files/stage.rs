@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::changes::Content;
 use super::crew::{self, Watch, Worker};
-use super::error::{Doing, FileError, Result};
+use super::error::{Doing, FileError, Result, reread};
 use super::name::parent;
 use super::plan::{OWNER, Plan};
 use super::tree::{Found, NewFile, Part};
@@ -102,11 +102,7 @@ fn write((Staged { at, path }, new): (Staged, NewFile), worker: &mut Worker) -> 
 }
 
 fn copy(source: &Found, file: &mut File, path: &Path, worker: &mut Worker) -> Result<()> {
-    let changed = || FileError::Changed {
-        path: source.path.clone(),
-    };
-    let reader = fs::present(File::open_plain(&source.path)).doing("read", &source.path)?;
-    let mut reader = reader.ok_or_else(changed)?;
+    let mut reader = reread(File::open_plain(&source.path), &source.path)?;
     // Reading stops soon after the planned length, even if the source never stops growing.
     let mut copied = 0;
     while copied <= source.metadata.len {
@@ -121,7 +117,9 @@ fn copy(source: &Found, file: &mut File, path: &Path, worker: &mut Worker) -> Re
     }
     let now = reader.metadata().doing("inspect", &source.path)?;
     if now != source.metadata || copied != now.len {
-        return Err(changed());
+        return Err(FileError::Changed {
+            path: source.path.clone(),
+        });
     }
     Ok(())
 }

@@ -11,6 +11,8 @@ use super::name::parent;
 use super::plan::{Move, Plan, Stamp};
 use crate::fs;
 
+const ROOT: u32 = 0;
+
 pub(super) struct Swap<'a> {
     pub plan: &'a Plan,
     pub claim: &'a Claim,
@@ -70,14 +72,21 @@ impl Swap<'_> {
         moves: &[Move],
         should_move: impl Fn(&Move, Option<&fs::Metadata>) -> Result<bool>,
     ) -> Result<()> {
+        let user = self.claim.user()?;
         for wave in waves(moves).rev() {
             let folders = self.make(&wave, |planned, slot| {
                 let path = &planned.path;
-                if inspect(slot)?.is_some() || !should_move(planned, inspect(path)?.as_ref())? {
+                if inspect(slot)?.is_some() {
                     return Ok(());
                 }
+                let found = inspect(path)?;
+                if !should_move(planned, found.as_ref())? {
+                    return Ok(());
+                }
+                // In a folder like /tmp, a link to another user's file could not be removed again.
+                let is_ours = user == Some(ROOT) || user == found.map(|found| found.owner.0);
                 // Not every file system has hard links. Then the path is empty for a while.
-                if planned.in_place && fs::hard_link(path, slot).is_ok() {
+                if planned.in_place && is_ours && fs::hard_link(path, slot).is_ok() {
                     return Ok(());
                 }
                 fs::rename(path, slot).doing("move", path)

@@ -213,3 +213,20 @@ impl Drop for Lock {
         self.0.unlock();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Lock;
+
+    #[test]
+    fn a_lock_is_released_even_while_a_child_shares_the_open_file() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let _as_in_a_child = file.as_file().try_clone().unwrap();
+        let (file, path) = file.into_parts();
+        file.lock().unwrap();
+        let lock = Lock(Box::new(file));
+        assert!(Lock::try_acquire(&path).unwrap().is_none());
+        drop(lock);
+        assert!(Lock::try_acquire(&path).unwrap().is_some());
+    }
+}

@@ -138,12 +138,7 @@ fn names_and_depths_at_the_limit_work() {
     assert_eq!(it.listing(), format!("{long}=12"));
     it.refused(Changes::new().write(it.at("new").join(long + "n"), "1"));
 
-    let depth = files::MAX_DEPTH
-        - it.at("a")
-            .canonicalize()
-            .unwrap_or(it.at("a"))
-            .components()
-            .count();
+    let depth = files::MAX_DEPTH - 1 - it.root().canonicalize().unwrap().components().count();
     it.apply(Changes::new().write(it.at("a").join(vec!["d"; depth].join("/")), "deep"));
     it.apply(Changes::new().mirror(it.at("a"), it.at("b")));
     assert_eq!(tree(&it.at("a")), tree(&it.at("b")));

@@ -139,6 +139,22 @@ fn a_target_needs_no_access_to_its_parent_but_a_new_one_does() {
 }
 
 #[test]
+fn another_users_file_in_a_sticky_folder_is_refused_without_a_trace() {
+    let it = Sandbox::with("from/a=2 to/a=1");
+    if !it.is_roots() {
+        return eprintln!("skipped: only root can make files for another user");
+    }
+    let update = it.unprivileged();
+    for path in ["to", "to/a"] {
+        chown(it.at(path), Some(0), Some(0)).unwrap();
+    }
+    it.chmod("from to", 0o1777);
+    it.chmod("to/a", 0o666);
+    assert!(complaint(&mut update(&["from", "to"])).contains("as it was"));
+    assert_eq!(it.listing(), "from/a=2 to/a=1");
+}
+
+#[test]
 fn an_unreadable_source_leaves_the_target_as_it_was() {
     let it = Sandbox::with("from/a=2 from/sub/b=b to/a=1");
     let update = it.unprivileged();
