@@ -31,7 +31,12 @@ impl Panic {
 
 /// Calls user code, so that its panic cannot unwind through the library.
 pub(crate) fn catch<T>(user_code: impl FnOnce() -> T) -> Result<T, Panic> {
-    catch_unwind(AssertUnwindSafe(user_code)).map_err(|payload| Panic::from_payload(&*payload))
+    catch_unwind(AssertUnwindSafe(user_code)).map_err(|payload| {
+        let panic = Panic::from_payload(&*payload);
+        // The payload's `Drop` is user code too.
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(payload))).map_err(std::mem::forget);
+        panic
+    })
 }
 
 /// Marks an error as one that no retry can cure. Reports give back `error` itself.

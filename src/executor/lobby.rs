@@ -89,6 +89,12 @@ impl Lobby {
     }
 }
 
+impl std::fmt::Debug for Lobby {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Lobby").finish_non_exhaustive()
+    }
+}
+
 /// Calls `park`, or instead runs one task that would otherwise wait for this thread for ever.
 /// Callers loop until what they wait for has happened.
 pub(crate) fn park_helping(park: impl FnOnce()) {

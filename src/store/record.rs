@@ -59,12 +59,11 @@ impl Record {
 
 impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let data = format_args!("({} bytes)", self.data.len());
         let mut record = f.debug_struct("Record");
         record
             .field("head", &self.head)
             .field("state", &self.state)
-            .field("data", &data)
+            .field("data", &format_args!("({} bytes)", self.data.len()))
             .finish()
     }
 }

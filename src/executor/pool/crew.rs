@@ -261,7 +261,7 @@ impl Roster {
     }
 }
 
-/// A thread that died would stay on the roster, so even a panic whose payload panics is caught.
+/// A thread that died would stay on the roster.
 fn run(task: impl FnOnce()) {
-    let _ = catch(|| catch(task));
+    let _ = catch(task);
 }
