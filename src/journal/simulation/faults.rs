@@ -104,7 +104,7 @@ fn an_earlier_lazy_write_never_lands_on_a_later_one_that_a_snapshot_holds() {
         let journal = open(&disk, tiny()).unwrap();
         (1..3).for_each(|id| journal.write(start(id)).unwrap());
         // Enough garbage that the next turn compacts first.
-        let garbage = [start(3), advance(3, &long), end(3)];
+        let garbage = [start(3), advance(3, &long.repeat(3)), end(3)];
         journal.write(garbage.concat()).unwrap();
         journal.write_lazily(advance(1, "earlier")).unwrap();
         let later = [advance(1, "later"), advance(2, &long)];
