@@ -344,7 +344,8 @@ fn a_large_exchange_passes_serial_turns_names_stale_jobs_and_keeps_no_lease_if_i
     let settled: Vec<_> = lease(&jobs, &["a"], 1000).iter().map(remove).collect();
     execute(
         &url,
-        "CREATE TABLE pin (job bigint REFERENCES holdfast.jobs); INSERT INTO pin VALUES (400)",
+        "CREATE TABLE pin (job bigint, queue bytea, FOREIGN KEY (job, queue) REFERENCES holdfast.jobs);
+        INSERT INTO pin VALUES (400, 'default')",
     );
     jobs.exchange(&settled, &want(&["b"], 10)).unwrap_err();
     execute(&url, "DELETE FROM pin");
@@ -353,4 +354,51 @@ fn a_large_exchange_passes_serial_turns_names_stale_jobs_and_keeps_no_lease_if_i
         (ids(&exchanged.leases), exchanged.refused),
         (vec![303], vec![])
     );
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn imported_jobs_keep_their_ids_even_where_two_queues_share_them() {
+    let store = open(&database());
+    let [one, other] = ["one", "other"].map(|name| store.queue(name).unwrap().unwrap());
+    let large = "x".repeat(3 << 20);
+    let jobs = vec![
+        Job {
+            id: 50,
+            interruptions: 2,
+            payload: (*large).into(),
+            ..serial("k")
+        },
+        Job {
+            id: 51,
+            payload: large.into(),
+            ..serial("k")
+        },
+        Job {
+            id: 52,
+            standing: Standing::Failed,
+            notes: "why".into(),
+            ..job("a")
+        },
+        Job {
+            id: 53,
+            paused: true,
+            cancelled: true,
+            unique: Some("u".into()),
+            ..job("a")
+        },
+    ];
+    for queue in [&one, &other, &one] {
+        queue.import(jobs.clone()).unwrap();
+        assert!(queue.list(0, 10).unwrap() == jobs);
+    }
+    assert_eq!(store.queue_names().unwrap().len(), 2);
+    let [first, twin] = [&one, &other].map(|queue| lease(queue, &["a"], 10));
+    assert_eq!((ids(&first), ids(&twin)), (vec![50], vec![50]));
+    assert!(settle(&one, &first[0], Settle::Remove));
+    change(&one, 53, |job| job.paused = false);
+    assert_eq!(ids(&lease(&one, &["a"], 10)), [51, 53]);
+    assert!(settle(&other, &twin[0], Settle::Release));
+    assert!(other.list(0, 10).unwrap() == jobs);
+    assert!(other.add(vec![job("a")]).unwrap()[0].id > 53);
 }

@@ -28,6 +28,8 @@ const READ: &str = "SELECT head, state, data FROM {schema}.records
 const LIST: &str = "SELECT id, head, state, data FROM {schema}.records
     WHERE space = $1 AND head IS NOT NULL";
 const SPACES: &str = "SELECT DISTINCT space FROM {schema}.records WHERE head IS NOT NULL";
+const QUEUES: &str =
+    "SELECT queue FROM {schema}.jobs UNION SELECT queue FROM {schema}.paused_queues";
 const UNCLAIMED: &str = "SELECT id FROM {schema}.records
     WHERE space = $1 AND head IS NOT NULL AND owner NOT IN (TABLE {schema}.alive)";
 const CLAIMED: &str = "SELECT FROM {schema}.records
@@ -136,9 +138,7 @@ impl Store for PostgresStore {
 
     fn spaces(&self) -> Result<Vec<String>, StoreError> {
         self.0.deferred.catch_up(None);
-        let rows = self.0.server().run(self.0.server().statement(SPACES))?;
-        let space = |row| Ok(Columns::of(row).text()?.to_string());
-        rows.iter().map(space).collect()
+        self.names(SPACES)
     }
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
@@ -218,9 +218,19 @@ impl Store for PostgresStore {
         let jobs = Jobs::new(&self.0.sessions, &self.0.identity, name);
         Ok(Some(Arc::new(jobs)))
     }
+
+    fn queue_names(&self) -> Result<Vec<String>, StoreError> {
+        self.names(QUEUES)
+    }
 }
 
 impl PostgresStore {
+    fn names(&self, sql: &str) -> Result<Vec<String>, StoreError> {
+        let rows = self.0.server().run(self.0.server().statement(sql))?;
+        let name = |row| Ok(Columns::of(row).text()?.to_string());
+        rows.iter().map(name).collect()
+    }
+
     fn select<T>(
         &self,
         sql: &str,

@@ -16,7 +16,7 @@ use crate::sync::{Condvar, Mutex, thread};
 /// The most bytes in one request. PostgreSQL takes no message past 1 GiB.
 const MOST_BYTES: usize = 256 << 20;
 /// A commit takes no further request past this size, so that it stays well within the timeout.
-const SHARED_BYTES: usize = 4 << 20;
+pub(super) const SHARED_BYTES: usize = 4 << 20;
 /// How long a request that nobody waits for waits for a commit to ride on.
 const LINGER: Duration = Duration::from_millis(5);
 /// The longest wait for the callers of the last commit to come back.

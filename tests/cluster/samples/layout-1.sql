@@ -28,19 +28,19 @@ BEGIN
     DELETE FROM "holdfast".sessions WHERE id = me;
     DELETE FROM "holdfast".receipts WHERE session = me;
 END $$;
-CREATE PROCEDURE holdfast.edit_job(IN me bigint, IN line bigint, IN turn bigint, IN job bigint, IN seen_version text, IN seen_running boolean, IN execution bytea, IN new_due bigint, IN new_interruptions bigint, IN new_priority bigint, IN new_failed boolean, IN new_paused boolean, IN new_dormant boolean, IN new_cancelled boolean, IN new_plan bytea, IN new_notes bytea, IN new_payload bytea, INOUT answer bigint[] DEFAULT NULL::bigint[])
+CREATE PROCEDURE holdfast.edit_job(IN me bigint, IN line bigint, IN turn bigint, IN my_queue bytea, IN job bigint, IN seen_version text, IN seen_running boolean, IN execution bytea, IN new_due bigint, IN new_interruptions bigint, IN new_priority bigint, IN new_failed boolean, IN new_paused boolean, IN new_dormant boolean, IN new_cancelled boolean, IN new_plan bytea, IN new_notes bytea, IN new_payload bytea, INOUT answer bigint[] DEFAULT NULL::bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
-    seen record;
+    holder bigint;
 BEGIN
     CALL "holdfast".enter();
     answer := "holdfast".take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
     answer := '{}';
-    SELECT queue, owner INTO seen FROM "holdfast".jobs
-    WHERE id = job AND xmin::text = seen_version FOR UPDATE;
-    IF NOT FOUND OR NOT (seen_running OR "holdfast".lapsed(seen.owner)) THEN RETURN; END IF;
+    SELECT owner INTO holder FROM "holdfast".jobs
+    WHERE id = job AND queue = my_queue AND xmin::text = seen_version FOR UPDATE;
+    IF NOT FOUND OR NOT (seen_running OR "holdfast".lapsed(holder)) THEN RETURN; END IF;
     IF execution IS NULL THEN
         UPDATE "holdfast".jobs SET due = new_due, interruptions = new_interruptions,
             priority = new_priority, failed = new_failed, paused = new_paused,
@@ -49,11 +49,11 @@ BEGIN
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
             unique_key = CASE WHEN NOT new_failed THEN unique_key END
-        WHERE id = job;
+        WHERE id = job AND queue = my_queue;
     ELSE
-        DELETE FROM "holdfast".jobs WHERE id = job;
+        DELETE FROM "holdfast".jobs WHERE id = job AND queue = my_queue;
         INSERT INTO "holdfast".history (queue, size, jobs, executions)
-        VALUES (seen.queue, 1, ARRAY[job], ARRAY[execution]);
+        VALUES (my_queue, 1, ARRAY[job], ARRAY[execution]);
     END IF;
     answer := ARRAY[job];
     CALL "holdfast".end_turn(me, line, answer);
@@ -93,8 +93,8 @@ BEGIN
     CALL "holdfast".enter();
     answer := "holdfast".take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
-    refused := "holdfast".settle(me, removed, removed_fences, verbs, ids, fences, dues, priorities,
-        dormancies, all_notes);
+    refused := "holdfast".settle(me, my_queue, removed, removed_fences, verbs, ids, fences, dues,
+        priorities, dormancies, all_notes);
     IF refused <> '{}' THEN
         SELECT array_agg(job), array_agg(execution) INTO executed, executions
         FROM unnest(executed, executions) AS e (job, execution) WHERE job <> ALL (refused);
@@ -125,6 +125,22 @@ BEGIN
     END IF;
     answer := ARRAY[coalesce(next_due, -1), cardinality(refused)] || refused || leased;
     CALL "holdfast".end_turn(me, line, answer);
+END $$;
+CREATE PROCEDURE holdfast.import_jobs(IN me bigint, IN line bigint, IN turn bigint, IN my_queue bytea, IN lanes bigint[], IN dues bigint[], IN priorities bigint[], IN pauses boolean[], IN dormancies boolean[], IN kinds bytea[], IN unique_keys bytea[], IN serial_keys bytea[], IN plans bytea[], IN all_notes bytea[], IN payloads bytea[], IN ids bigint[], IN failures boolean[], IN cancels boolean[], IN all_interruptions bigint[], INOUT answer bigint[] DEFAULT '{}'::bigint[])
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    CALL "holdfast".enter();
+    IF "holdfast".take_turn(me, line, turn) IS NOT NULL THEN RETURN; END IF;
+    PERFORM setval('"holdfast".job_ids', greatest(max(id), nextval('"holdfast".job_ids')))
+    FROM unnest(ids) AS id;
+    INSERT INTO "holdfast".jobs (queue, behind, serial_key, id, lane, due, priority, paused, dormant,
+        kind, unique_key, plan, notes, payload, failed, cancelled, interruptions)
+    SELECT my_queue, j.serial_key IS NOT NULL, j.*
+    FROM unnest(serial_keys, ids, lanes, dues, priorities, pauses, dormancies, kinds, unique_keys,
+        plans, all_notes, payloads, failures, cancels, all_interruptions) AS j (serial_key)
+    ON CONFLICT DO NOTHING;
+    CALL "holdfast".stir_keys(my_queue, serial_keys);
 END $$;
 CREATE FUNCTION holdfast.insert_jobs(my_queue bytea, lanes bigint[], dues bigint[], priorities bigint[], pauses boolean[], dormancies boolean[], kinds bytea[], unique_keys bytea[], serial_keys bytea[], plans bytea[], all_notes bytea[], payloads bytea[]) RETURNS bigint[]
     LANGUAGE plpgsql
@@ -164,8 +180,7 @@ BEGIN
             EXIT;
         END LOOP;
     END LOOP;
-    INSERT INTO "holdfast".stirred (queue, serial_key)
-    SELECT DISTINCT my_queue, key FROM unnest(serial_keys) AS key WHERE key IS NOT NULL;
+    CALL "holdfast".stir_keys(my_queue, serial_keys);
     RETURN answer;
 END $$;
 CREATE FUNCTION holdfast.lapsed(owner bigint) RETURNS boolean
@@ -274,10 +289,10 @@ BEGIN
         IF holder IS NOT NULL THEN
             CONTINUE WHEN holder < oldest;
             UPDATE "holdfast".jobs SET behind = true
-            WHERE id = holder AND owner = 0 AND interruptions = 0;
+            WHERE id = holder AND queue = my_queue AND owner = 0 AND interruptions = 0;
             CONTINUE WHEN NOT FOUND;
         END IF;
-        UPDATE "holdfast".jobs SET behind = false WHERE id = oldest;
+        UPDATE "holdfast".jobs SET behind = false WHERE id = oldest AND queue = my_queue;
     END LOOP;
 END $$;
 CREATE PROCEDURE holdfast.pause_queue(IN me bigint, IN line bigint, IN turn bigint, IN my_queue bytea, IN pause boolean, INOUT answer bigint[] DEFAULT '{}'::bigint[])
@@ -305,7 +320,7 @@ BEGIN
         RAISE 'the lease of this process has lapsed' USING ERRCODE = 'HF001';
     END IF;
 END $$;
-CREATE FUNCTION holdfast.settle(me bigint, removed bigint[], removed_fences bigint[], verbs text[], ids bigint[], fences bigint[], dues bigint[], priorities bigint[], dormancies boolean[], all_notes bytea[]) RETURNS bigint[]
+CREATE FUNCTION holdfast.settle(me bigint, my_queue bytea, removed bigint[], removed_fences bigint[], verbs text[], ids bigint[], fences bigint[], dues bigint[], priorities bigint[], dormancies boolean[], all_notes bytea[]) RETURNS bigint[]
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -326,12 +341,13 @@ BEGIN
             priority = coalesce(s.priority, j.priority),
             dormant = coalesce(s.dormant, j.dormant),
             notes = coalesce(s.notes, j.notes)
-        WHERE id = s.id AND owner = me AND fence = s.fence;
+        WHERE id = s.id AND queue = my_queue AND owner = me AND fence = s.fence;
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
     WITH deleted AS (
         DELETE FROM "holdfast".jobs j USING unnest(removed, removed_fences) AS r (id, fence)
-        WHERE j.id = r.id AND j.owner = me AND j.fence = r.fence RETURNING j.id)
+        WHERE j.id = r.id AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
+        RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
     IF gone <> removed THEN
         refused := refused || ARRAY(SELECT unnest(removed) EXCEPT ALL SELECT unnest(gone));
@@ -344,6 +360,13 @@ CREATE FUNCTION holdfast.stir() RETURNS trigger
 BEGIN
     INSERT INTO "holdfast".stirred (queue, serial_key) VALUES (OLD.queue, OLD.serial_key);
     RETURN NULL;
+END $$;
+CREATE PROCEDURE holdfast.stir_keys(IN my_queue bytea, IN serial_keys bytea[])
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    INSERT INTO "holdfast".stirred (queue, serial_key)
+    SELECT DISTINCT my_queue, key FROM unnest(serial_keys) AS key WHERE key IS NOT NULL;
 END $$;
 CREATE PROCEDURE holdfast.sweep()
     LANGUAGE plpgsql
@@ -539,25 +562,24 @@ ALTER TABLE holdfast.stirred ALTER COLUMN id ADD GENERATED ALWAYS AS IDENTITY (
     NO MAXVALUE
     CACHE 1
 );
-INSERT INTO holdfast.history OVERRIDING SYSTEM VALUE VALUES (1, '\x64656661756c74', 1, '{1}', '{"\\x286a6f623a312c6b696e643a226d61696c222c617474656d70743a312c737461727465643a313630303030303030303638363234312c656e6465643a313630303030303030303638363239332c656e64696e673a53756363656564656429"}');
-INSERT INTO holdfast.history OVERRIDING SYSTEM VALUE VALUES (2, '\x64656661756c74', 1, '{2}', '{"\\x286a6f623a322c6b696e643a226d61696c222c617474656d70743a312c737461727465643a313630303030303030303834303530342c656e6465643a313630303030303030303834303631302c656e64696e673a4661696c65642c6572726f723a536f6d6528226e6f20737563682061646472657373222929"}');
-INSERT INTO holdfast.jobs VALUES (2, 2504084267582541542, 1600000000772494, 0, 1, 0, 1, true, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x2874616c6c793a28617474656d7074733a312c6661696c757265733a312c6f7574616765733a302c6f6363757272656e63653a31363030303030303030373732343934292c6572726f723a536f6d6528226e6f20737563682061646472657373222929', '\x2262616422');
-INSERT INTO holdfast.jobs VALUES (3, 2504084267582541542, 1600000001182435, 8957795198587395596, 1, 0, 1, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x227761732072756e6e696e6722');
-INSERT INTO holdfast.jobs VALUES (4, 2504084267582541542, 1600000001233302, 0, 0, 0, 1, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', '\x77656c636f6d65', NULL, '\x', '\x', '\x22756e6971756522');
-INSERT INTO holdfast.jobs VALUES (5, 2504084267582541542, 1600000001256487, 0, 0, 0, 1, false, false, true, false, false, '\x64656661756c74', '\x6d61696c', NULL, '\x616e6e', '\x', '\x', '\x22666972737422');
-INSERT INTO holdfast.jobs VALUES (6, 2504084267582541542, 1600000001262214, 0, 0, 0, 1, false, false, true, false, false, '\x64656661756c74', '\x6d61696c', NULL, '\x616e6e', '\x', '\x', '\x227365636f6e6422');
-INSERT INTO holdfast.jobs VALUES (7, 2504084267582541542, 1600000001276421, 0, 0, 0, 0, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x22757267656e7422');
-INSERT INTO holdfast.jobs VALUES (8, 2504084267582541542, 1600000001288284, 0, 0, 0, 1, false, true, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x2270617573656422');
-INSERT INTO holdfast.jobs VALUES (9, 2504084267582541542, 1600086401352670, 0, 0, 0, 2, false, false, false, true, false, '\x64656661756c74', '\x6d61696c', '\x30656538316436662d663265622d356632652d623931382d376231376563306263383532', NULL, '\x2872756c653a4576657279283836343030303030303030292c6d69737365643a4f6e636529', '\x', '\x226461696c7922');
-INSERT INTO holdfast.layout VALUES (1, 'f1a02a30-8c1a-476c-a8ed-5c56fd8ef670');
-INSERT INTO holdfast.receipts VALUES (8957795198587395596, 1236312898869626429, 8, '{-1,0,3}', '2020-09-13 12:26:40+00');
-INSERT INTO holdfast.receipts VALUES (8957795198587395596, 5250632011237366893, 1, '{8}', '2020-09-13 12:26:40+00');
-INSERT INTO holdfast.receipts VALUES (8957795198587395596, 9136656560456077643, 9, '{9}', '2020-09-13 12:26:40+00');
-INSERT INTO holdfast.receipts VALUES (8957795198587395596, 3284338898521985855, 7, '{}', '2020-09-13 12:26:40+00');
-INSERT INTO holdfast.records VALUES (0, 0, '\x656e6465643a6f72646572', '\x646f6e65', '\x2872756e3a286e6f6e63653a2263623262303064622d666431652d343431652d383563382d663733636163313735386339222c737461727465643a313630303030303030313337323738342c6f726465723a302c6b657965643a74727565292c76657273696f6e3a312c73746570733a5b2272657365727665222c22636861726765225d29', '\x286f7574636f6d653a537563636573732c6b6565705f756e74696c3a31383434363734343037333730393535313631352c7265636f76657265643a66616c73652c6572726f72733a5b5d29', '\x5b227265736572766564225d');
-INSERT INTO holdfast.records VALUES (8957795198587395596, 2, '\x72756e3a6f72646572', '\x696e746572727570746564', '\x2872756e3a286e6f6e63653a2236393632376139352d376336382d343033342d623936352d623739643039303532306665222c737461727465643a313630303030303030313530383439302c6f726465723a312c6b657965643a74727565292c76657273696f6e3a312c73746570733a5b2272657365727665222c22636861726765225d29', '\x2861743a416374696f6e2831292c72616e3a5b2866726f6d3a302c746f3a31295d29', '\x5b227265736572766564225d');
-INSERT INTO holdfast.sessions VALUES (8957795198587395596, '2020-09-13 12:26:52+00');
-INSERT INTO holdfast.sessions VALUES (3713786333860656766, '2020-09-13 12:26:52+00');
+INSERT INTO holdfast.history OVERRIDING SYSTEM VALUE VALUES (1, '\x64656661756c74', 1, '{1}', '{"\\x286a6f623a312c6b696e643a226d61696c222c617474656d70743a312c737461727465643a313630303030303030303334333635312c656e6465643a313630303030303030303334333730332c656e64696e673a53756363656564656429"}');
+INSERT INTO holdfast.history OVERRIDING SYSTEM VALUE VALUES (2, '\x64656661756c74', 1, '{2}', '{"\\x286a6f623a322c6b696e643a226d61696c222c617474656d70743a312c737461727465643a313630303030303030303339303233352c656e6465643a313630303030303030303339303333382c656e64696e673a4661696c65642c6572726f723a536f6d6528226e6f20737563682061646472657373222929"}');
+INSERT INTO holdfast.jobs VALUES (2, 2504084267582541542, 1600000000362245, 0, 1, 0, 1, true, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x2874616c6c793a28617474656d7074733a312c6661696c757265733a312c6f7574616765733a302c6f6363757272656e63653a31363030303030303030333632323435292c6572726f723a536f6d6528226e6f20737563682061646472657373222929', '\x2262616422');
+INSERT INTO holdfast.jobs VALUES (3, 2504084267582541542, 1600000000701687, 1440214139610926615, 1, 0, 1, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x227761732072756e6e696e6722');
+INSERT INTO holdfast.jobs VALUES (4, 2504084267582541542, 1600000000726197, 0, 0, 0, 1, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', '\x77656c636f6d65', NULL, '\x', '\x', '\x22756e6971756522');
+INSERT INTO holdfast.jobs VALUES (5, 2504084267582541542, 1600000000730412, 0, 0, 0, 1, false, false, true, false, false, '\x64656661756c74', '\x6d61696c', NULL, '\x616e6e', '\x', '\x', '\x22666972737422');
+INSERT INTO holdfast.jobs VALUES (6, 2504084267582541542, 1600000000738816, 0, 0, 0, 1, false, false, true, false, false, '\x64656661756c74', '\x6d61696c', NULL, '\x616e6e', '\x', '\x', '\x227365636f6e6422');
+INSERT INTO holdfast.jobs VALUES (7, 2504084267582541542, 1600000000757461, 0, 0, 0, 0, false, false, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x22757267656e7422');
+INSERT INTO holdfast.jobs VALUES (8, 2504084267582541542, 1600000000766464, 0, 0, 0, 1, false, true, false, false, false, '\x64656661756c74', '\x6d61696c', NULL, NULL, '\x', '\x', '\x2270617573656422');
+INSERT INTO holdfast.jobs VALUES (9, 2504084267582541542, 1600086400778174, 0, 0, 0, 2, false, false, false, true, false, '\x64656661756c74', '\x6d61696c', '\x30656538316436662d663265622d356632652d623931382d376231376563306263383532', NULL, '\x2872756c653a4576657279283836343030303030303030292c6d69737365643a4f6e636529', '\x', '\x226461696c7922');
+INSERT INTO holdfast.layout VALUES (1, 'd063ba3a-8c8c-4157-a00c-db4c7ea36eb4');
+INSERT INTO holdfast.receipts VALUES (1440214139610926615, 6376817490473100290, 7, '{-1,0,3}', '2020-09-13 12:26:40+00');
+INSERT INTO holdfast.receipts VALUES (1440214139610926615, 4252930254830924964, 1, '{8}', '2020-09-13 12:26:40+00');
+INSERT INTO holdfast.receipts VALUES (1440214139610926615, 2016346142683197764, 9, '{9}', '2020-09-13 12:26:40+00');
+INSERT INTO holdfast.receipts VALUES (1440214139610926615, 1268477439522936059, 7, '{}', '2020-09-13 12:26:40+00');
+INSERT INTO holdfast.records VALUES (0, 0, '\x656e6465643a6f72646572', '\x646f6e65', '\x2872756e3a286e6f6e63653a2263333863633834352d663963332d346266392d393030372d313630623866323064333136222c737461727465643a313630303030303030303738323734342c6f726465723a302c6b657965643a74727565292c76657273696f6e3a312c73746570733a5b2272657365727665222c22636861726765225d29', '\x286f7574636f6d653a537563636573732c6b6565705f756e74696c3a31383434363734343037333730393535313631352c7265636f76657265643a66616c73652c6572726f72733a5b5d29', '\x5b227265736572766564225d');
+INSERT INTO holdfast.records VALUES (1440214139610926615, 2, '\x72756e3a6f72646572', '\x696e746572727570746564', '\x2872756e3a286e6f6e63653a2236316334343166662d373930642d343830662d383361332d643636626563306539623462222c737461727465643a313630303030303030303830313433362c6f726465723a312c6b657965643a74727565292c76657273696f6e3a312c73746570733a5b2272657365727665222c22636861726765225d29', '\x2861743a416374696f6e2831292c72616e3a5b2866726f6d3a302c746f3a31295d29', '\x5b227265736572766564225d');
+INSERT INTO holdfast.sessions VALUES (1440214139610926615, '2020-09-13 12:26:52+00');
 INSERT INTO holdfast.stirred OVERRIDING SYSTEM VALUE VALUES (1, '\x64656661756c74', '\x616e6e');
 INSERT INTO holdfast.stirred OVERRIDING SYSTEM VALUE VALUES (2, '\x64656661756c74', '\x616e6e');
 SELECT pg_catalog.setval('holdfast.history_id_seq', 2, true);
@@ -566,7 +588,7 @@ SELECT pg_catalog.setval('holdfast.stirred_id_seq', 2, true);
 ALTER TABLE ONLY holdfast.history
     ADD CONSTRAINT history_pkey PRIMARY KEY (queue, id);
 ALTER TABLE ONLY holdfast.jobs
-    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id);
+    ADD CONSTRAINT jobs_pkey PRIMARY KEY (id, queue);
 ALTER TABLE ONLY holdfast.paused_queues
     ADD CONSTRAINT paused_queues_pkey PRIMARY KEY (queue);
 ALTER TABLE ONLY holdfast.receipts

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::super::call::{Call, bigint, bytes};
 use super::super::line::Line;
 use super::super::link::Failure;
-use super::super::writer::Request;
+use super::super::writer::{Request, SHARED_BYTES};
 use super::Name;
-use crate::store::queue::{Added, Job};
+use crate::store::queue::{Added, Job, Standing};
 use crate::store::{MAX_KEY_BYTES, MAX_RECORD_BYTES, StoreError, check_limit};
 
 /// What a job costs beyond its texts, about.
@@ -28,21 +28,45 @@ impl NewJobs {
 
     /// The requests are all for one queue.
     pub fn arguments(requests: &[Self], call: Call) -> Call {
-        let queue = &requests[0].queue;
         let jobs: Vec<&Job> = requests.iter().flat_map(|new| &new.jobs).collect();
+        requests[0].columns(&jobs, call)
+    }
+
+    /// Sends the jobs in pieces, which is safe because an import can be repeated.
+    pub fn import(&self, line: &Line) -> Result<(), Failure> {
+        let mut left = self.jobs.iter().peekable();
+        while left.peek().is_some() {
+            let (mut jobs, mut size) = (Vec::new(), 0);
+            while let Some(job) = left.next_if(|_| size < SHARED_BYTES) {
+                size += OVERHEAD + job.payload.len();
+                jobs.push(job);
+            }
+            line.send("import_jobs", |call, _| {
+                self.columns(&jobs, call)
+                    .column(&jobs, |job| bigint(job.id))
+                    .column(&jobs, |job| job.standing == Standing::Failed)
+                    .column(&jobs, |job| job.cancelled)
+                    .column(&jobs, |job| bigint(job.interruptions))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn columns(&self, jobs: &[&Job], call: Call) -> Call {
+        let queue = &self.queue;
         let optional = |text: &Option<Arc<str>>| text.as_deref().map(bytes);
         call.with(queue.bytes())
-            .column(&jobs, |job| queue.lane(&job.kind))
-            .column(&jobs, |job| bigint(job.due))
-            .column(&jobs, |job| job.priority as i64)
-            .column(&jobs, |job| job.paused)
-            .column(&jobs, |job| job.dormant)
-            .column(&jobs, |job| bytes(&job.kind))
-            .column(&jobs, |job| optional(&job.unique))
-            .column(&jobs, |job| optional(&job.serial))
-            .column(&jobs, |job| bytes(&job.plan))
-            .column(&jobs, |job| bytes(&job.notes))
-            .column(&jobs, |job| bytes(&job.payload))
+            .column(jobs, |job| queue.lane(&job.kind))
+            .column(jobs, |job| bigint(job.due))
+            .column(jobs, |job| job.priority as i64)
+            .column(jobs, |job| job.paused)
+            .column(jobs, |job| job.dormant)
+            .column(jobs, |job| bytes(&job.kind))
+            .column(jobs, |job| optional(&job.unique))
+            .column(jobs, |job| optional(&job.serial))
+            .column(jobs, |job| bytes(&job.plan))
+            .column(jobs, |job| bytes(&job.notes))
+            .column(jobs, |job| bytes(&job.payload))
     }
 }
 

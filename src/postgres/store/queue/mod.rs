@@ -158,7 +158,8 @@ impl Jobs {
         let removal = removal.map(crate::text::own);
         let running = seen.job.standing == Standing::Running;
         let reply = self.edits.send("edit_job", |call, _| {
-            call.with(bigint(seen.job.id))
+            call.with(self.reader.queue.bytes())
+                .with(bigint(seen.job.id))
                 .with(seen.version.clone())
                 .with(running)
                 .with(removal.as_deref().map(bytes))
@@ -220,6 +221,12 @@ impl Queue for Jobs {
     }
 
     fn committed(&self, _: &[u64]) -> Result<(), StoreError> {
+        self.watch.tell();
+        Ok(())
+    }
+
+    fn import(&self, jobs: Vec<Job>) -> Result<(), StoreError> {
+        NewJobs::new(&self.reader.queue, jobs)?.import(&self.edits)?;
         self.watch.tell();
         Ok(())
     }

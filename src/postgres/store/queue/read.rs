@@ -62,7 +62,8 @@ impl Reader {
     /// Those of the jobs that the session holds, each with its fence.
     pub fn leased(&self, session: i64, ids: Vec<i64>) -> Result<Vec<(Job, u64)>, StoreError> {
         let sql = format!(
-            "SELECT {COLUMNS}, fence FROM {{schema}}.jobs WHERE id = ANY ($1) AND owner = $2"
+            "SELECT {COLUMNS}, fence FROM {{schema}}.jobs
+            WHERE queue = $1 AND id = ANY ($2) AND owner = $3"
         );
         let read = |row| {
             let mut row = Columns::of(row);
@@ -70,9 +71,7 @@ impl Reader {
             job.standing = Standing::Running;
             Ok((job, row.number()?))
         };
-        let rows = self
-            .server
-            .run(self.server.statement(&sql).with(ids).with(session))?;
+        let rows = self.select(&sql, |call| call.with(ids).with(session))?;
         rows.iter().map(read).collect()
     }
 

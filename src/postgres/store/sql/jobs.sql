@@ -2,10 +2,10 @@
 
 -- No index holds the owner and half of each page is free, so a lease touches no index. A job is
 -- running if its owner is alive. A lane is a hash of the queue and the kind. A job is behind while
--- it waits for the turn of its serial key.
+-- it waits for the turn of its serial key. Imported jobs of two queues may have the same id.
 CREATE SEQUENCE {schema}.job_ids;
 CREATE TABLE {schema}.jobs (
-    id bigint PRIMARY KEY,
+    id bigint NOT NULL,
     lane bigint NOT NULL,
     due bigint NOT NULL,
     owner bigint NOT NULL DEFAULT 0,
@@ -23,7 +23,8 @@ CREATE TABLE {schema}.jobs (
     serial_key bytea,
     plan bytea NOT NULL,
     notes bytea NOT NULL,
-    payload bytea NOT NULL
+    payload bytea NOT NULL,
+    PRIMARY KEY (id, queue)
 ) WITH (fillfactor = 48, autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000);
 CREATE INDEX jobs_ready ON {schema}.jobs (priority, lane, due, id)
     WHERE NOT (failed OR paused OR behind);
@@ -54,6 +55,12 @@ CREATE TABLE {schema}.stirred (
     serial_key bytea NOT NULL,
     PRIMARY KEY (queue, id)
 );
+
+CREATE PROCEDURE {schema}.stir_keys(my_queue bytea, serial_keys bytea[]) LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO {schema}.stirred (queue, serial_key)
+    SELECT DISTINCT my_queue, key FROM unnest(serial_keys) AS key WHERE key IS NOT NULL;
+END $$;
 
 CREATE FUNCTION {schema}.stir() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -91,10 +98,10 @@ BEGIN
         IF holder IS NOT NULL THEN
             CONTINUE WHEN holder < oldest;
             UPDATE {schema}.jobs SET behind = true
-            WHERE id = holder AND owner = 0 AND interruptions = 0;
+            WHERE id = holder AND queue = my_queue AND owner = 0 AND interruptions = 0;
             CONTINUE WHEN NOT FOUND;
         END IF;
-        UPDATE {schema}.jobs SET behind = false WHERE id = oldest;
+        UPDATE {schema}.jobs SET behind = false WHERE id = oldest AND queue = my_queue;
     END LOOP;
 END $$;
 
@@ -138,8 +145,7 @@ BEGIN
             EXIT;
         END LOOP;
     END LOOP;
-    INSERT INTO {schema}.stirred (queue, serial_key)
-    SELECT DISTINCT my_queue, key FROM unnest(serial_keys) AS key WHERE key IS NOT NULL;
+    CALL {schema}.stir_keys(my_queue, serial_keys);
     RETURN answer;
 END $$;
 
@@ -159,26 +165,49 @@ BEGIN
     CALL {schema}.end_turn(me, line, answer);
 END $$;
 
+-- Keeps the jobs' ids. One whose id or unique key is in use is left out.
+CREATE PROCEDURE {schema}.import_jobs(
+    me bigint, line bigint, turn bigint,
+    my_queue bytea, lanes bigint[], dues bigint[], priorities bigint[], pauses boolean[],
+    dormancies boolean[], kinds bytea[], unique_keys bytea[], serial_keys bytea[], plans bytea[],
+    all_notes bytea[], payloads bytea[],
+    ids bigint[], failures boolean[], cancels boolean[], all_interruptions bigint[],
+    INOUT answer bigint[] DEFAULT '{}'
+) LANGUAGE plpgsql AS $$
+BEGIN
+    CALL {schema}.enter();
+    IF {schema}.take_turn(me, line, turn) IS NOT NULL THEN RETURN; END IF;
+    PERFORM setval('{schema}.job_ids', greatest(max(id), nextval('{schema}.job_ids')))
+    FROM unnest(ids) AS id;
+    INSERT INTO {schema}.jobs (queue, behind, serial_key, id, lane, due, priority, paused, dormant,
+        kind, unique_key, plan, notes, payload, failed, cancelled, interruptions)
+    SELECT my_queue, j.serial_key IS NOT NULL, j.*
+    FROM unnest(serial_keys, ids, lanes, dues, priorities, pauses, dormancies, kinds, unique_keys,
+        plans, all_notes, payloads, failures, cancels, all_interruptions) AS j (serial_key)
+    ON CONFLICT DO NOTHING;
+    CALL {schema}.stir_keys(my_queue, serial_keys);
+END $$;
+
 -- Replaces a job, or removes it if an execution is given. Answers with nothing if the job has
 -- changed since it was read, which is how an edit needs no lock while its process decides.
 CREATE PROCEDURE {schema}.edit_job(
     me bigint, line bigint, turn bigint,
-    job bigint, seen_version text, seen_running boolean, execution bytea,
+    my_queue bytea, job bigint, seen_version text, seen_running boolean, execution bytea,
     new_due bigint, new_interruptions bigint, new_priority bigint, new_failed boolean,
     new_paused boolean, new_dormant boolean, new_cancelled boolean,
     new_plan bytea, new_notes bytea, new_payload bytea,
     INOUT answer bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    seen record;
+    holder bigint;
 BEGIN
     CALL {schema}.enter();
     answer := {schema}.take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
     answer := '{}';
-    SELECT queue, owner INTO seen FROM {schema}.jobs
-    WHERE id = job AND xmin::text = seen_version FOR UPDATE;
-    IF NOT FOUND OR NOT (seen_running OR {schema}.lapsed(seen.owner)) THEN RETURN; END IF;
+    SELECT owner INTO holder FROM {schema}.jobs
+    WHERE id = job AND queue = my_queue AND xmin::text = seen_version FOR UPDATE;
+    IF NOT FOUND OR NOT (seen_running OR {schema}.lapsed(holder)) THEN RETURN; END IF;
     IF execution IS NULL THEN
         UPDATE {schema}.jobs SET due = new_due, interruptions = new_interruptions,
             priority = new_priority, failed = new_failed, paused = new_paused,
@@ -187,11 +216,11 @@ BEGIN
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
             unique_key = CASE WHEN NOT new_failed THEN unique_key END
-        WHERE id = job;
+        WHERE id = job AND queue = my_queue;
     ELSE
-        DELETE FROM {schema}.jobs WHERE id = job;
+        DELETE FROM {schema}.jobs WHERE id = job AND queue = my_queue;
         INSERT INTO {schema}.history (queue, size, jobs, executions)
-        VALUES (seen.queue, 1, ARRAY[job], ARRAY[execution]);
+        VALUES (my_queue, 1, ARRAY[job], ARRAY[execution]);
     END IF;
     answer := ARRAY[job];
     CALL {schema}.end_turn(me, line, answer);

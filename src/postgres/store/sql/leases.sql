@@ -64,7 +64,7 @@ END $$;
 
 -- Answers with the ids of the settlements whose lease was stale.
 CREATE FUNCTION {schema}.settle(
-    me bigint, removed bigint[], removed_fences bigint[],
+    me bigint, my_queue bytea, removed bigint[], removed_fences bigint[],
     verbs text[], ids bigint[], fences bigint[], dues bigint[], priorities bigint[],
     dormancies boolean[], all_notes bytea[]
 ) RETURNS bigint[] LANGUAGE plpgsql AS $$
@@ -86,12 +86,13 @@ BEGIN
             priority = coalesce(s.priority, j.priority),
             dormant = coalesce(s.dormant, j.dormant),
             notes = coalesce(s.notes, j.notes)
-        WHERE id = s.id AND owner = me AND fence = s.fence;
+        WHERE id = s.id AND queue = my_queue AND owner = me AND fence = s.fence;
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
     WITH deleted AS (
         DELETE FROM {schema}.jobs j USING unnest(removed, removed_fences) AS r (id, fence)
-        WHERE j.id = r.id AND j.owner = me AND j.fence = r.fence RETURNING j.id)
+        WHERE j.id = r.id AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
+        RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
     IF gone <> removed THEN
         refused := refused || ARRAY(SELECT unnest(removed) EXCEPT ALL SELECT unnest(gone));
@@ -118,8 +119,8 @@ BEGIN
     CALL {schema}.enter();
     answer := {schema}.take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
-    refused := {schema}.settle(me, removed, removed_fences, verbs, ids, fences, dues, priorities,
-        dormancies, all_notes);
+    refused := {schema}.settle(me, my_queue, removed, removed_fences, verbs, ids, fences, dues,
+        priorities, dormancies, all_notes);
     IF refused <> '{}' THEN
         SELECT array_agg(job), array_agg(execution) INTO executed, executions
         FROM unnest(executed, executions) AS e (job, execution) WHERE job <> ALL (refused);
