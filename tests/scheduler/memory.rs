@@ -158,6 +158,30 @@ fn retries_are_off_by_default_may_be_unlimited_and_stop_at_a_permanent_error() {
 }
 
 #[test]
+fn a_job_that_retries_without_a_pause_goes_behind_the_jobs_that_came_meanwhile() {
+    let ((scheduler, _), log) = (on_manual_clock(1), Log::default());
+    let seen = log.clone();
+    let job = scheduler.job(move |cx| match cx.attempt() {
+        1 => Err(cx.scheduler().job(seen.job(1)).schedule()?.id().to_string().into()),
+        _ => Ok(seen.read()),
+    });
+    let job = job.retry(Retry::times(1).fixed(Duration::ZERO)).schedule();
+    assert_eq!(job.unwrap().join().unwrap(), [1]);
+}
+
+#[test]
+fn jobs_that_block_in_a_flood_of_tiny_ones_still_get_every_worker() {
+    let scheduler = Scheduler::builder().workers(4).build().unwrap();
+    let meeting = Arc::new(Barrier::new(4));
+    for number in 0..40_000 {
+        let meeting = (number % 1000 == 0).then(|| meeting.clone());
+        let job = scheduler.job(move |_| Ok(meeting.as_ref().map(|meeting| meeting.wait())));
+        job.schedule().unwrap();
+    }
+    assert!(scheduler.wait_all_timeout(crate::common::PATIENCE));
+}
+
+#[test]
 fn a_snooze_spends_no_attempt() {
     let (scheduler, clock) = on_manual_clock(1);
     let job = scheduler.job(|cx| match cx.attempt() {

@@ -53,6 +53,11 @@ struct Rest {
 }
 
 impl Feeder {
+    /// When fewer jobs than this were all there was, and a caller is already storing more, the next
+    /// round waits for `GATHER`. A round for each job would take every other sync from that caller.
+    const TRICKLE: usize = 32;
+    const GATHER: Duration = Duration::from_millis(1);
+
     pub fn new(durable: Arc<Durable>) -> Self {
         Self {
             held: BTreeMap::new(),
@@ -150,9 +155,14 @@ impl Feeder {
             leases = exchanged.leases;
         }
         let hungry = !want.kinds.is_empty() && leases.len() == want.most;
+        let serial = leases.iter().any(|lease| lease.job.serial.is_some());
+        let trickle = !hungry && !serial && (1..Self::TRICKLE).contains(&leases.len());
         self.hand_out(leases, hungry);
         if recording {
             self.durable.changes.announce();
+        }
+        if trickle && self.durable.adding.load(Ordering::Relaxed) > 0 && !cfg!(holdfast_shuttle) {
+            park_until(deadline(Self::GATHER), || false);
         }
         Ok(rest)
     }

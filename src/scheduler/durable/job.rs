@@ -13,6 +13,7 @@ use crate::scheduler::plan::{Plan, Rule};
 use crate::scheduler::{JobBuilder, Kind, Scheduler, SchedulerError, check_name};
 use crate::store::queue::{Added, Edit, Enlist, Job, Standing};
 use crate::store::{StoreError, check_limit};
+use crate::sync::atomic::Ordering;
 use crate::{DataError, text};
 
 /// The most bytes in a payload's RON: 16 MiB.
@@ -205,7 +206,10 @@ impl Durable {
         self.await_kinds(&jobs);
         let recurring = jobs.iter().enumerate().filter(|(_, job)| job.dormant);
         let recurring: Vec<_> = recurring.map(|(at, job)| (at, job.clone())).collect();
-        let mut added = self.queue.add(jobs)?;
+        self.adding.fetch_add(1, Ordering::Relaxed);
+        let added = self.queue.add(jobs);
+        self.adding.fetch_sub(1, Ordering::Relaxed);
+        let mut added = added?;
         let registered = recurring.into_iter().try_for_each(|(at, job)| {
             added[at] = self.register_again(added[at], &job)?;
             Ok::<_, StoreError>(())

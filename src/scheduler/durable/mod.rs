@@ -93,6 +93,8 @@ pub(super) struct Durable {
     changes: Arc<Changes>,
     feeder: Mutex<Option<thread::JoinHandle<()>>>,
     stopped: AtomicBool,
+    /// How many callers are storing jobs just now.
+    adding: AtomicU64,
     wake: Arc<Wake>,
 }
 
@@ -163,6 +165,7 @@ impl Durable {
             changes,
             feeder: Mutex::new(None),
             stopped: AtomicBool::new(false),
+            adding: AtomicU64::new(0),
             wake: Arc::new(move || {
                 woken.feeder.raise();
                 told.announce();

@@ -1,24 +1,26 @@
-//! Where plain jobs wait to be put on the board, so that scheduling them does not contend with the
-//! workers. Workers empty it only when it may hold the best job, which is seldom under load.
+//! Where plain jobs (due at once, of medium priority and no kind or key) wait to be put on the board.
+//!
+//! Scheduling them does not contend with the workers, who take all that have arrived under one
+//! lock and put them on the board a few at a time. Everything else that touches the board empties
+//! the inbox first, so its jobs are always the newest.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam::utils::CachePadded;
 
 use super::{State, Work};
+use crate::scheduler::SchedulerError;
 use crate::scheduler::board::{Terms, Turn};
-use crate::scheduler::{Priority, SchedulerError};
 use crate::sync::Mutex;
-use crate::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering};
+use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-const EMPTY: u8 = Priority::ALL.len() as u8;
-
-pub(super) type Arrivals = Vec<(Arc<dyn Work>, Priority)>;
+pub(super) type Arrivals = VecDeque<Arc<dyn Work>>;
 
 pub(super) struct Inbox {
     intake: CachePadded<Intake>,
-    /// The highest priority within, or `EMPTY`. Like `closed`, it is written under the lock.
-    best: CachePadded<AtomicU8>,
+    /// Whether the intake has jobs. Like `closed`, it is written under the intake's lock.
+    filled: CachePadded<AtomicBool>,
     closed: AtomicBool,
 }
 
@@ -28,14 +30,17 @@ struct Intake {
 }
 
 impl Inbox {
+    /// Few enough to be in the processor's cache still when they run.
+    const FEW: usize = 64;
+
     pub fn new() -> Self {
         let intake = Intake {
             numbers: AtomicU64::new(1),
-            jobs: Mutex::new(Vec::new()),
+            jobs: Mutex::default(),
         };
         Self {
             intake: intake.into(),
-            best: AtomicU8::new(EMPTY).into(),
+            filled: AtomicBool::new(false).into(),
             closed: AtomicBool::new(false),
         }
     }
@@ -49,44 +54,48 @@ impl Inbox {
     }
 
     /// Returns whether the job is the first, whose caller must see that a worker comes.
-    pub fn push(&self, work: Arc<dyn Work>, priority: Priority) -> Result<bool, SchedulerError> {
+    pub fn push(&self, work: Arc<dyn Work>) -> Result<bool, SchedulerError> {
         let mut jobs = self.intake.jobs.lock();
         if self.is_closed() {
             return Err(SchedulerError::ShutDown);
         }
-        jobs.push((work, priority));
-        if (priority as u8) < self.best.load(Ordering::Relaxed) {
-            self.best.store(priority as u8, Ordering::SeqCst);
+        jobs.push_back(work);
+        if jobs.len() == 1 {
+            self.filled.store(true, Ordering::SeqCst);
         }
         Ok(jobs.len() == 1)
     }
 
-    /// Whether it holds a job that goes before one of this priority, or any job if there is none.
-    pub fn beats(&self, priority: Option<Priority>) -> bool {
-        self.best.load(Ordering::SeqCst) < priority.map_or(EMPTY, |priority| priority as u8)
+    pub fn is_empty(&self, state: &State) -> bool {
+        state.arrived.is_empty() && !self.filled.load(Ordering::SeqCst)
     }
 
-    pub fn is_empty(&self) -> bool {
-        !self.beats(None)
+    pub fn move_some(&self, state: &mut State) {
+        self.collect(state);
+        put_on_board(state, Self::FEW);
     }
 
-    pub fn empty_into(&self, state: &mut State) {
-        if self.is_empty() {
-            return;
+    pub fn move_all(&self, state: &mut State) {
+        put_on_board(state, usize::MAX);
+        self.collect(state);
+        put_on_board(state, usize::MAX);
+    }
+
+    fn collect(&self, state: &mut State) {
+        if state.arrived.is_empty() && self.filled.load(Ordering::SeqCst) {
+            let mut jobs = self.intake.jobs.lock();
+            std::mem::swap(&mut *jobs, &mut state.arrived);
+            self.filled.store(false, Ordering::SeqCst);
         }
-        let mut guard = self.intake.jobs.lock();
-        let mut jobs = std::mem::replace(&mut *guard, std::mem::take(&mut state.spare_inbox));
-        self.best.store(EMPTY, Ordering::SeqCst);
-        drop(guard);
-        for (work, priority) in jobs.drain(..) {
-            let turn = Turn {
-                priority,
-                ..Turn::default()
-            };
-            state.insert(work, Terms::default(), turn);
+    }
+
+    /// Gives back the room that a past backlog took.
+    pub fn shrink(&self, state: &mut State) {
+        const KEPT: usize = 4096;
+        if state.active == 0 && self.is_empty(state) {
+            state.arrived.shrink_to(KEPT);
+            self.intake.jobs.lock().shrink_to(KEPT);
         }
-        jobs.shrink_to(4096);
-        state.spare_inbox = jobs;
     }
 
     pub fn close(&self) {
@@ -96,5 +105,14 @@ impl Inbox {
 
     pub fn is_closed(&self) -> bool {
         self.closed.load(Ordering::SeqCst)
+    }
+}
+
+fn put_on_board(state: &mut State, most: usize) {
+    for _ in 0..most {
+        let Some(work) = state.arrived.pop_front() else {
+            return;
+        };
+        state.insert(work, Terms::default(), Turn::default());
     }
 }

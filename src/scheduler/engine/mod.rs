@@ -19,7 +19,7 @@ use super::control::Control;
 use super::durable::Durable;
 use super::kind::Kinds;
 use super::time::{Now, Reader};
-use super::{Cancel, JobId, JobInfo, JobProgress, JobState, SchedulerError};
+use super::{Cancel, JobId, JobInfo, JobProgress, JobState, Priority, SchedulerError};
 use crate::clock::{self, Clock, from_micros};
 use crate::executor::Pool;
 use crate::sync::{Mutex, MutexGuard, thread};
@@ -66,8 +66,10 @@ pub(super) struct State {
     coming: usize,
     lent: usize,
     crowd: Crowd,
-    spare_inbox: Arrivals,
-    timekeeper: Option<thread::Thread>,
+    /// Jobs taken from the inbox that are not on the board yet.
+    arrived: Arrivals,
+    /// The worker that keeps the time, and the one that stands behind it.
+    timekeepers: [Option<thread::Thread>; 2],
     waiters: Vec<(thread::Thread, Until)>,
 }
 
@@ -114,8 +116,8 @@ impl Engine {
             coming: 0,
             lent: 0,
             crowd: Crowd::default(),
-            spare_inbox: Vec::new(),
-            timekeeper: None,
+            arrived: Arrivals::new(),
+            timekeepers: [None, None],
             waiters: Vec::new(),
         };
         let threads = workers.saturating_add(Self::MOST_LENT);
@@ -140,7 +142,7 @@ impl Engine {
     /// Changes the state, with every accepted job on the board, and then wakes whoever that concerns.
     pub fn change<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
-        self.inbox.empty_into(&mut state);
+        self.inbox.move_all(&mut state);
         let answer = change(&mut state);
         self.dispatch(state);
         answer
@@ -149,6 +151,9 @@ impl Engine {
     /// Reads the clock, and makes ready whatever is due.
     pub fn advance(&self, state: &mut State) -> Now {
         let now = state.reader.read(&*self.clock);
+        if state.board.deadlines().any(|due| due.1 <= now.on(due.0)) {
+            self.inbox.move_all(state);
+        }
         state.board.advance(now);
         now
     }
@@ -170,8 +175,8 @@ impl Engine {
         block: bool,
     ) -> Result<(), SchedulerError> {
         let plain = turn.due.is_none() && terms.lane == 0 && terms.serial.is_none();
-        if plain && self.bound.is_none() {
-            if self.inbox.push(work, turn.priority)? {
+        if plain && turn.priority == Priority::Medium && self.bound.is_none() {
+            if self.inbox.push(work)? {
                 self.dispatch(self.state.lock());
             }
             return Ok(());

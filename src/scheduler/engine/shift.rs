@@ -93,6 +93,7 @@ impl<'a> Shift<'a> {
         let stopped = entry.is_some_and(|entry| entry.body.control().is_stopped());
         self.moved_on.set(!stopped && !state.closed);
         if self.moved_on.get() {
+            self.engine.inbox.move_all(&mut state);
             place(&mut state);
         }
         self.moved_on.get()

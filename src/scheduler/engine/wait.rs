@@ -76,7 +76,7 @@ impl Engine {
     }
 
     pub(super) fn wake_waiters(&self, state: &mut State) {
-        if state.waiters.is_empty() || !self.inbox.is_empty() {
+        if state.waiters.is_empty() || !self.inbox.is_empty(state) {
             return;
         }
         let (counts, board) = (state.board.counts(), &mut state.board);

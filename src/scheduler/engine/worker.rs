@@ -8,11 +8,16 @@ use super::crowd::Pace;
 use super::{Engine, Guard, Shift, State, contain};
 use crate::clock::WALL_RECHECK;
 use crate::executor::{Executor, guarded};
+use crate::scheduler::Priority;
 use crate::scheduler::time::{Due, Now, Timeline};
 use crate::sync::{thread, thread_local};
 
 /// Linux ends a timed wait up to this much late on purpose, so a wait asks for this much less.
 const TIMER_SLACK: Duration = Duration::from_micros(50);
+
+/// A second timekeeper waits this much longer than the first. It is there in case the first is
+/// still busy by then, so that the first need wake nobody before it starts a job.
+const SECOND_KEEPER_LAG: Duration = Duration::from_micros(150);
 
 thread_local! {
     /// The address of the engine that this thread works for.
@@ -42,21 +47,27 @@ impl Engine {
         self.wake_waiters(state);
         let sooner = state.board.take_sooner();
         let spare = state.active < self.workers;
-        let (mut summon, mut rouse) = (false, false);
-        if state.coming == 0 && (spare || state.timekeeper.is_some()) {
-            let work = state.board.peek().is_some() || !self.inbox.is_empty();
-            let unkept = state.timekeeper.is_none() && state.board.deadlines().next().is_some();
-            summon = spare && (work || unkept);
-            rouse = work && !spare;
+        let kept = state.timekeepers.iter().any(Option::is_some);
+        let (mut summon, mut rouse) = (false, 0);
+        if state.coming == 0 && (spare || kept) {
+            let arrivals = !state.board.paused && !self.inbox.is_empty(state);
+            let work = arrivals || state.board.peek().is_some();
+            summon = spare && (work || (!kept && state.board.deadlines().next().is_some()));
+            rouse = usize::from(work && !spare);
         }
-        rouse |= sooner || state.board.counts().all == 0;
-        let timekeeper = state.timekeeper.take_if(|_| rouse);
+        if sooner || state.board.counts().all == 0 {
+            rouse = state.timekeepers.len();
+        }
+        let mut roused = [None, None];
+        let timekeepers = state.timekeepers.iter_mut().rev().filter_map(Option::take);
+        for (place, timekeeper) in roused.iter_mut().take(rouse).zip(timekeepers) {
+            *place = Some(timekeeper);
+            state.coming += 1;
+        }
         state.active += usize::from(summon);
-        state.coming += usize::from(summon) + usize::from(timekeeper.is_some());
+        state.coming += usize::from(summon);
         drop(guard);
-        if let Some(timekeeper) = timekeeper {
-            timekeeper.unpark();
-        }
+        roused.iter().flatten().for_each(thread::Thread::unpark);
         if summon {
             let engine = self.clone();
             // If the pool can start no thread, the background pool stands in.
@@ -81,8 +92,9 @@ impl Engine {
             }
             let timed = state.board.deadlines().next().is_some();
             let now = timed.then(|| self.advance(&mut state));
-            if self.inbox.beats(state.board.peek()) {
-                self.inbox.empty_into(&mut state);
+            let best = state.board.peek();
+            if best.is_none_or(|best| best == Priority::Low) && !state.board.paused {
+                self.inbox.move_some(&mut state);
             }
             if !retreating && let Some((slot, work, lane)) = state.board.start() {
                 let work = work.clone();
@@ -106,21 +118,24 @@ impl Engine {
                 drop(state);
                 contain(|| drop(spent.take()));
                 state = self.state.lock();
-            } else if let Some(deadline) = now.and_then(|now| self.time_to_keep(&state, now)) {
-                state = self.keep_time(state, deadline);
+            } else if let Some((rank, deadline)) =
+                now.and_then(|now| self.time_to_keep(&state, now))
+            {
+                state = self.keep_time(state, rank, deadline);
             } else {
                 break;
             }
         }
         state.active -= 1;
         state.board.shrink();
+        self.inbox.shrink(&mut state);
         self.dispatch(state);
         SERVING.with(|serving| serving.set(0));
         contain(|| drop(spent));
     }
 
-    /// The monotonic time to look at the board again, if nobody else sees to that.
-    fn time_to_keep(&self, state: &State, now: Now) -> Option<Duration> {
+    /// This worker's rank as a timekeeper and the monotonic time to wait for, if it is needed.
+    fn time_to_keep(&self, state: &State, now: Now) -> Option<(usize, Duration)> {
         let wait = |Due(timeline, at)| {
             let wait = Duration::from_micros(at.saturating_sub(now.on(timeline)));
             match timeline {
@@ -128,18 +143,26 @@ impl Engine {
                 Timeline::Wall | Timeline::Steady => wait.min(WALL_RECHECK),
             }
         };
-        let wait = state.board.deadlines().map(wait).min();
-        let wait = wait.filter(|_| state.timekeeper.is_none())?;
-        Some(Duration::from_micros(now.on(Timeline::Monotonic)) + wait)
+        let wait = state.board.deadlines().map(wait).min()?;
+        let deadline = Duration::from_micros(now.on(Timeline::Monotonic)) + wait;
+        match state.timekeepers {
+            [None, _] => Some((0, deadline)),
+            [_, None] if self.real_time => Some((1, deadline + SECOND_KEEPER_LAG)),
+            _ => None,
+        }
     }
 
-    fn keep_time<'a>(&'a self, mut state: Guard<'a>, deadline: Duration) -> Guard<'a> {
+    fn keep_time<'a>(&'a self, mut state: Guard<'a>, rank: usize, deadline: Duration) -> Guard<'a> {
         let me = thread::current();
-        state.timekeeper = Some(me.clone());
-        state.board.take_sooner();
+        // The other timekeeper may be waiting for a later time than the board has by now.
+        let sooner = state.board.take_sooner();
+        let other = state.timekeepers[1 - rank].take_if(|_| sooner);
+        state.coming += usize::from(other.is_some());
+        state.timekeepers[rank] = Some(me.clone());
         self.wake_waiters(&mut state);
         drop(state);
-        if self.real_time {
+        other.iter().for_each(thread::Thread::unpark);
+        if self.real_time && rank == 0 {
             let early = deadline.saturating_sub(TIMER_SLACK);
             self.clock.park_until(early);
             while (early..deadline).contains(&self.clock.monotonic()) {
@@ -149,8 +172,8 @@ impl Engine {
             self.clock.park_until(deadline);
         }
         let mut state = self.state.lock();
-        let roused = state.timekeeper.take_if(|keeper| keeper.id() == me.id());
-        state.coming -= usize::from(roused.is_none());
+        let unroused = state.timekeepers[rank].take_if(|keeper| keeper.id() == me.id());
+        state.coming -= usize::from(unroused.is_none());
         state
     }
 }
