@@ -9,6 +9,7 @@ mod server;
 mod stores;
 
 mod breaker;
+mod copy;
 mod crash;
 #[cfg(feature = "cron")]
 mod cron;

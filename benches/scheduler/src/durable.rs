@@ -34,7 +34,10 @@ fn holdfast(jobs: usize, batch: usize) -> f64 {
         }
         scheduler.wait_all();
     });
-    assert_eq!((ran.load(Relaxed), scheduler.snapshot().unwrap().len()), (jobs, 0));
+    assert_eq!(
+        (ran.load(Relaxed), scheduler.snapshot().unwrap().len()),
+        (jobs, 0)
+    );
     jobs as f64 / time
 }
 
@@ -53,10 +56,20 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
         let worker = worker.build().await.unwrap();
         let start = std::time::Instant::now();
         for first in (0..jobs).step_by(batch) {
-            let job = |number| Job::builder("number").json_payload(&number).unwrap().build();
+            let job = |number| {
+                Job::builder("number")
+                    .json_payload(&number)
+                    .unwrap()
+                    .build()
+            };
             match batch {
                 1 => drop(queue.add_job(job(first)).await.unwrap()),
-                _ => drop(queue.add_jobs((first..first + batch).map(job).collect()).await.unwrap()),
+                _ => drop(
+                    queue
+                        .add_jobs((first..first + batch).map(job).collect())
+                        .await
+                        .unwrap(),
+                ),
             }
         }
         while worker.counts().finished < jobs as u64 {
@@ -72,19 +85,40 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
 fn apalis(jobs: usize, batch: usize) -> f64 {
     let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/apalis/Cargo.toml");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["run", "--quiet", "--release", "--manifest-path", manifest, "--"]);
-    let output = cargo.args([jobs, batch, WORKERS].map(|n| n.to_string())).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
+    cargo.args([
+        "run",
+        "--quiet",
+        "--release",
+        "--manifest-path",
+        manifest,
+        "--",
+    ]);
+    let output = cargo
+        .args([jobs, batch, WORKERS].map(|n| n.to_string()))
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 pub fn rows() {
     for (how, jobs, batch) in [("singly", 1000, 1), ("500 at a time", 10_000, 500)] {
-        Row::rate(&format!("durable jobs through to done, scheduled {how}"), "jobs/s")
-            .with("holdfast", || holdfast(jobs, batch))
-            .with("holdfast, ten times as many", || holdfast(10 * jobs, batch))
-            .against("effectum", 10.0, || effectum(jobs, batch))
-            .against("apalis-sqlite", 2.0, || apalis(jobs, batch))
-            .run();
+        Row::rate(
+            &format!("durable jobs through to done, scheduled {how}"),
+            "jobs/s",
+        )
+        .with("holdfast", || holdfast(jobs, batch))
+        .with("holdfast, ten times as many", || holdfast(10 * jobs, batch))
+        .against("effectum", 10.0, || effectum(jobs, batch))
+        .against("apalis-sqlite", 2.0, || apalis(jobs, batch))
+        .run();
     }
 }

@@ -45,7 +45,11 @@ fn lateness(schedule: impl Fn(Duration, Probe)) -> f64 {
     for step in 0..1000 {
         let (told, delay) = (told.clone(), Duration::from_millis(20 + step));
         let due = Instant::now() + delay;
-        let late = move || Instant::now().checked_duration_since(due).expect("never early");
+        let late = move || {
+            Instant::now()
+                .checked_duration_since(due)
+                .expect("never early")
+        };
         schedule(delay, Box::new(move || told.send(late()).unwrap()));
     }
     std::thread::sleep(Duration::from_millis(1030));

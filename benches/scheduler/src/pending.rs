@@ -53,7 +53,11 @@ fn bytes_each(sort: &str) -> f64 {
     let mut child = Command::new(std::env::current_exe().unwrap());
     let output = child.env(SORT, sort).output().unwrap();
     assert!(output.status.success());
-    String::from_utf8(output.stdout).unwrap().trim().parse().unwrap()
+    String::from_utf8(output.stdout)
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap()
 }
 
 /// Nanoseconds to schedule one job and cancel one, in a steady state of `count` pending jobs. It
@@ -77,10 +81,13 @@ fn churn(count: usize, cancel_any: bool) -> f64 {
 
 pub fn rows() {
     for sort in ["in memory", "durable"] {
-        Row::cost(&format!("a million pending jobs, {sort}: size"), "bytes each")
-            .with("holdfast", || bytes_each(sort))
-            .against("the budget", 1.0, || 200.0)
-            .run();
+        Row::cost(
+            &format!("a million pending jobs, {sort}: size"),
+            "bytes each",
+        )
+        .with("holdfast", || bytes_each(sort))
+        .against("the budget", 1.0, || 200.0)
+        .run();
     }
     for (which, cancel_any) in [("a recent one", false), ("any at random", true)] {
         Row::cost(&format!("scheduling a job and cancelling {which}"), "ns")

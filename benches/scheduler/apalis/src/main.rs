@@ -21,21 +21,28 @@ async fn main() -> Result<(), BoxDynError> {
         return Err("expected JOBS BATCH WORKERS".into());
     };
     let folder = tempfile::tempdir()?;
-    let url = format!("sqlite://{}?mode=rwc", folder.path().join("jobs.db").display());
+    let url = format!(
+        "sqlite://{}?mode=rwc",
+        folder.path().join("jobs.db").display()
+    );
     let (pool, listener) = SqliteStorage::connect_with_callback(&url)?;
     SqliteStorage::setup(&pool).await?;
     // `setup` turns syncing off on the connections that it happens to use.
     let mut connections = Vec::new();
     for _ in 0..pool.size() {
         let mut connection = pool.acquire().await?;
-        sqlx::query("PRAGMA synchronous = FULL").execute(&mut *connection).await?;
+        sqlx::query("PRAGMA synchronous = FULL")
+            .execute(&mut *connection)
+            .await?;
         connections.push(connection);
     }
     drop(connections);
 
     let config = Config::default().queue("numbers").batch_size(500);
     let mut backend = SqliteStorage::<usize>::new(&pool).with_config(config);
-    let hints = Strategy::new().stream(listener.ready_chunks(500)).interval(Duration::from_millis(5));
+    let hints = Strategy::new()
+        .stream(listener.ready_chunks(500))
+        .interval(Duration::from_millis(5));
     let worker = WorkerBuilder::new("worker").backend(backend.clone().poll_with_strategy(hints));
     tokio::spawn(worker.concurrency(workers).build(count).run());
 
