@@ -6,7 +6,7 @@
 //! PACKAGE is any file, and stands for a server that honours range requests.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -22,6 +22,7 @@ struct Install {
     package: PathBuf,
     folder: PathBuf,
     downloaded: u64,
+    checksum: u32,
 }
 
 impl Install {
@@ -39,7 +40,6 @@ fn download(install: &mut Install, cx: &mut Context<Install>) -> Result<(), BoxE
     };
     let mut server = File::open(&install.package).map_err(unreadable)?;
     let total = server.metadata()?.len();
-    println!("downloading from byte {}", install.downloaded);
 
     // Bytes past the last checkpoint may not have reached the disk, so they are fetched again.
     let mut file = File::options()
@@ -47,17 +47,25 @@ fn download(install: &mut Install, cx: &mut Context<Install>) -> Result<(), BoxE
         .write(true)
         .truncate(false)
         .open(install.partial())?;
+    if file.metadata()?.len() < install.downloaded {
+        (install.downloaded, install.checksum) = (0, 0);
+    }
+    println!("downloading from byte {}", install.downloaded);
     file.set_len(install.downloaded)?;
     sync_folder(&install.folder)?;
     file.seek(SeekFrom::Start(install.downloaded))?;
     server.seek(SeekFrom::Start(install.downloaded))?;
     loop {
-        let received = io::copy(&mut (&server).take(CHUNK), &mut file)?;
-        if received == 0 {
+        let mut chunk = Vec::new();
+        if (&server).take(CHUNK).read_to_end(&mut chunk)? == 0 {
             return Ok(());
         }
+        file.write_all(&chunk)?;
         file.sync_data()?;
-        install.downloaded += received;
+        let mut checksum = crc32fast::Hasher::new_with_initial(install.checksum);
+        checksum.update(&chunk);
+        install.checksum = checksum.finalize();
+        install.downloaded += chunk.len() as u64;
         cx.checkpoint(install)?;
         cx.progress(install.downloaded, total);
     }
@@ -67,7 +75,7 @@ fn remove_download(install: &mut Install, _cx: &mut Context<Install>) -> Result<
     if fs::exists(install.partial())? {
         fs::remove_file(install.partial())?;
     }
-    install.downloaded = 0;
+    (install.downloaded, install.checksum) = (0, 0);
     sync_folder(&install.folder)
 }
 
@@ -88,11 +96,10 @@ fn replace(install: &mut Install, _cx: &mut Context<Install>) -> Result<(), BoxE
 
 fn is_replaced(install: &mut Install, _cx: &mut Context<Install>) -> Result<Check, BoxError> {
     sync_folder(&install.folder)?;
-    Ok(if fs::exists(install.partial())? {
-        Check::NotDone
-    } else {
-        Check::Done
-    })
+    let app = install.folder.join("app");
+    let moved = !fs::exists(install.partial())? && fs::exists(&app)?;
+    let done = moved && crc32fast::hash(&fs::read(app)?) == install.checksum;
+    Ok(if done { Check::Done } else { Check::NotDone })
 }
 
 fn write_receipt(install: &mut Install, _cx: &mut Context<Install>) -> Result<(), BoxError> {
@@ -139,6 +146,7 @@ fn install(package: &Path, folder: &Path) -> Result<(), BoxError> {
             package,
             folder,
             downloaded: 0,
+            checksum: 0,
         })
         .key("install")
         .owned()

@@ -140,12 +140,11 @@ pub(crate) fn call_back(
 /// The callback form of a blocking call.
 pub(crate) fn in_background<T: Send + 'static>(
     call: impl FnOnce() -> T + Send + 'static,
-    callback_on: Option<Arc<dyn Executor>>,
     callback: impl FnOnce(T) + Send + 'static,
 ) {
     let task = move || {
         let result = call();
-        call_back(callback_on.as_ref(), move || callback(result));
+        call_back(None, move || callback(result));
     };
     hand_over(background(), Box::new(task));
 }

@@ -110,6 +110,8 @@ fn check_step(traits: &Traits, settings: &Settings) -> Result<(), &'static str> 
         Err(
             "is a point of no return, so recovery may not undo it: take it out of its group, and drop `undo_on_recover`",
         )
+    } else if traits.not_run_on_recovered && traits.group.len() > 1 {
+        Err("is in a group, which recovery undoes and runs again: drop `not_run_on_recovered`")
     } else {
         Ok(())
     }

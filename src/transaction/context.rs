@@ -200,6 +200,12 @@ impl<D, I> Context<'_, D, I> {
             .map(|resource| *resource)
     }
 
+    /// For a trait's default undo: nothing was taken back, so the step keeps its idempotency key.
+    pub(crate) fn has_no_undo(&mut self) -> Result<(), crate::BoxError> {
+        self.run.call.no_undo = true;
+        Ok(())
+    }
+
     /// In an undo: whether the action is not known to have finished, so that the data may lack
     /// what it set.
     pub(crate) fn is_partial(&self) -> bool {

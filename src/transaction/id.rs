@@ -44,7 +44,8 @@ impl fmt::Debug for RunId {
 /// Lets another system recognise a repeated request. It displays as a UUID.
 ///
 /// It is the same across the retries and recoveries of one step, and the step's undo, check and
-/// post see it too. A step that runs again after being undone gets a new one.
+/// post see it too. A step gets a new one when it runs again after its undo, or after a `go_back`
+/// over it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct IdempotencyKey(Uuid);
 

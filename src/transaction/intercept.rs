@@ -13,6 +13,7 @@ pub(crate) struct Site<'a> {
     pub phase: Phase,
     /// The engine takes an error from here to mean that nothing irreversible happened.
     pub trusts_errors: bool,
+    pub is_retried: bool,
 }
 
 impl<D: Send + 'static, I: PartialEq + Debug + Send + Sync + 'static> Transaction<D, I> {
@@ -34,6 +35,7 @@ impl<D: Send + 'static, I: PartialEq + Debug + Send + Sync + 'static> Transactio
         {
             let trusts_errors = traits.no_return && !traits.has_check;
             *step = step.wrap(step.id.clone(), |phase, body| {
+                let is_retried = traits.retry[phase.slot()].allows(1);
                 let (around, id) = (around.clone(), id.clone());
                 Arc::new(move |data: &mut D, cx: &mut Context<D, I>| {
                     around(
@@ -41,6 +43,7 @@ impl<D: Send + 'static, I: PartialEq + Debug + Send + Sync + 'static> Transactio
                             step: &id,
                             phase,
                             trusts_errors,
+                            is_retried,
                         },
                         &mut || body(data, cx),
                     )

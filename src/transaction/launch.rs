@@ -61,7 +61,10 @@ impl<D: Send + 'static> Launch<D> {
     /// [duplicate](Report::is_duplicate) report. It needs a store, which keeps the outcome for
     /// [`Builder::keep_outcomes`](super::Builder::keep_outcomes).
     pub fn key(mut self, key: impl Into<RunId>) -> Self {
-        self.start.link.lock().id = key.into();
+        let id = key.into();
+        let mut shared = self.start.link.lock();
+        (shared.id, shared.keyed) = (id, true);
+        drop(shared);
         self.start.origin.keyed = true;
         self
     }
@@ -163,12 +166,22 @@ impl RunHandle {
     /// still cancelled in this process, but might go on after a crash.
     pub fn cancel(&self) -> Result<Cancellation, Error> {
         let mut shared = self.link.lock();
-        if shared.life == Life::New {
-            shared.outside.cancel = true;
-            return Ok(Cancellation::Accepted);
-        }
+        let (new, keyed) = (shared.life == Life::New, shared.keyed);
+        shared.outside.cancel |= new;
         drop(shared);
         let engine = self.engine.upgrade();
+        if new {
+            // An earlier run may have the key, and then the answer is about that one.
+            return match engine
+                .filter(|_| keyed)
+                .map(|engine| engine.cancel(&self.run_id()))
+            {
+                None | Some(Err(Error::UnknownRun(_) | Error::NoStore(_))) => {
+                    Ok(Cancellation::Accepted)
+                }
+                Some(answer) => answer,
+            };
+        }
         if let Some(answer) = engine
             .as_ref()
             .map(|engine| engine.cancel_live(&self.link))
@@ -191,7 +204,7 @@ impl RunHandle {
         callback: impl FnOnce(Result<Cancellation, Error>) + Send + 'static,
     ) {
         let handle = self.clone();
-        in_background(move || handle.cancel(), None, callback);
+        in_background(move || handle.cancel(), callback);
     }
 
     /// The outcome, once it has been reported.

@@ -21,6 +21,10 @@ pub(super) struct Shared {
     pub life: Life,
     pub outside: Outside,
     pub too_late: bool,
+    /// Its code has outlasted a timeout's grace, so nobody may be made to wait for it.
+    pub overdue: bool,
+    /// Whether a stored run may have this id before this one starts.
+    pub keyed: bool,
     /// Set once the run is done or undone, and its record gone.
     pub ended: Option<Outcome>,
     /// Set once the caller has been told something.
@@ -72,6 +76,8 @@ impl Link {
             life: Life::New,
             outside: Outside::default(),
             too_late: false,
+            overdue: false,
+            keyed: false,
             ended: None,
             reported: None,
             rest: None,

@@ -149,10 +149,10 @@ impl<D: Send + 'static, I> Transaction<D, I> {
 
     /// Continues one run now, even if it was set aside for killing the process.
     pub fn retry(&self, id: impl AsRef<str>) -> Result<Report<D>, Error> {
-        let id = RunId::from(id.as_ref());
-        self.recovery(Recovery::Continue)
-            .pick_up(&id, Why::Retry)?
-            .ok_or_else(|| Error::UnknownRun(id.to_string()))
+        let mut reports = self.recovery(Recovery::Continue).retry(&id).run()?;
+        reports
+            .pop()
+            .ok_or_else(|| Error::UnknownRun(id.as_ref().to_owned()))
     }
 
     /// Removes a run or its kept outcome from the store for good. Nothing is undone.
@@ -202,7 +202,7 @@ impl<D: Send + 'static, I> Transaction<D, I> {
         id: impl AsRef<str>,
         input: T,
     ) -> Result<Option<Report<D>>, Error> {
-        resume(&self.engine, &id.as_ref().into(), &input)
+        Ok(Self::wake(&self.engine, id.as_ref(), &input)?.run()?.pop())
     }
 
     /// Does as [`resume`](Self::resume) on a background thread, and calls `callback` exactly once.
@@ -212,8 +212,16 @@ impl<D: Send + 'static, I> Transaction<D, I> {
         input: T,
         callback: impl FnOnce(Result<Option<Report<D>>, Error>) + Send + 'static,
     ) {
-        let (engine, id) = (self.engine.clone(), RunId::from(id.as_ref()));
-        in_background(move || resume(&engine, &id, &input), None, callback);
+        let (engine, id) = (self.engine.clone(), id.as_ref().to_owned());
+        in_background(
+            move || Self::wake(&engine, &id, &input),
+            |wake| match wake {
+                Ok(wake) => {
+                    wake.start(|reports| callback(reports.map(|mut reports| reports.pop())))
+                }
+                Err(error) => callback(Err(error)),
+            },
+        );
     }
 
     /// Stops every run at its next step or checkpoint, and refuses new ones from now on. Returns
@@ -225,24 +233,21 @@ impl<D: Send + 'static, I> Transaction<D, I> {
         self.engine.shut_down(timeout)
     }
 
+    /// Stores the input, and gives the recovery that acts on it.
+    fn wake<T: Serialize + DeserializeOwned>(
+        engine: &Arc<Engine>,
+        id: &str,
+        input: &T,
+    ) -> Result<Recover<D>, Error> {
+        engine.send_input(&id.into(), crate::text::encode(input)?)?;
+        Ok(Recover::new(engine, Recovery::Continue).one(id, Why::Wake))
+    }
+
     fn inspector(&self) -> Result<Inspector<'_>, Error> {
         Ok(Inspector::at(
             &*self.engine.storage()?.shelf.store,
             self.engine.now(),
         ))
-    }
-}
-
-fn resume<D: Send + 'static, T: Serialize + DeserializeOwned>(
-    engine: &Arc<Engine>,
-    id: &RunId,
-    input: &T,
-) -> Result<Option<Report<D>>, Error> {
-    engine.send_input(id, crate::text::encode(input)?)?;
-    match Recover::new(engine, Recovery::Continue).pick_up(id, Why::Wake) {
-        // The input is safe, and the next recovery acts on it.
-        Err(Error::ShutDown) => Ok(None),
-        result => result,
     }
 }
 

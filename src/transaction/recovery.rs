@@ -1,20 +1,18 @@
 //! Finishing or undoing the runs that a store holds.
 
-use std::collections::HashSet;
-use std::marker::PhantomData;
+use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use uuid::Uuid;
 
 use super::engine::{Engine, Hold};
-use super::link::Link;
 use super::machine::Pause;
 use super::progress::Listener;
 use super::report::AnyData;
-use super::run::{GivenData, Reply, Run, Why};
+use super::run::{GivenData, Picked, Run, Why};
 use super::storage::{self, Signal};
 use super::{Error, Progress, Report, RunId, RunInfo};
-use crate::executor::{Executor, in_background};
+use crate::executor::{Executor, background, call_back, hand_over};
 use crate::store::Key;
 
 /// What to do with a run that a crash interrupted on its way forward.
@@ -38,11 +36,13 @@ type MakeData = Box<dyn FnMut(&RunInfo) -> AnyData + Send>;
 pub struct Recover<D> {
     engine: Arc<Engine>,
     mode: Recovery,
-    only: Option<(RunId, Why)>,
+    /// The runs still to look at, once they are known.
+    left: Option<VecDeque<RunId>>,
+    why: Why,
     make_data: Option<MakeData>,
     listener: Option<Listener>,
     callback_on: Option<Arc<dyn Executor>>,
-    data: PhantomData<fn(D) -> D>,
+    reports: Vec<Report<D>>,
 }
 
 impl<D: Send + 'static> Recover<D> {
@@ -51,27 +51,26 @@ impl<D: Send + 'static> Recover<D> {
         Self {
             engine,
             mode,
-            only: None,
+            left: None,
+            why: Why::Sweep,
             make_data: None,
             listener: None,
             callback_on: None,
-            data: PhantomData,
+            reports: Vec::new(),
         }
     }
 
     /// Recovers just this run. It is an error if there is none, or it is being executed.
     ///
     /// An owned run is recovered too, and so is a suspended one unless the mode is `Continue`.
-    pub fn only(mut self, id: impl AsRef<str>) -> Self {
-        self.only = Some((id.as_ref().into(), Why::Named));
-        self
+    pub fn only(self, id: impl AsRef<str>) -> Self {
+        self.one(id.as_ref(), Why::Named)
     }
 
     /// Like [`only`](Self::only), and forgives the run's deaths, so that one that was set aside
     /// runs again.
-    pub fn retry(mut self, id: impl AsRef<str>) -> Self {
-        self.only = Some((id.as_ref().into(), Why::Retry));
-        self
+    pub fn retry(self, id: impl AsRef<str>) -> Self {
+        self.one(id.as_ref(), Why::Retry)
     }
 
     /// Gives each run the data that `make` returns for it. The stored data need not parse.
@@ -94,48 +93,63 @@ impl<D: Send + 'static> Recover<D> {
 
     /// Recovers the runs one at a time, and returns a report for each.
     pub fn run(mut self) -> Result<Vec<Report<D>>, Error> {
-        if let Some((id, why)) = self.only.take() {
-            return Ok(self.pick_up(&id, why)?.into_iter().collect());
+        while let Some(picked) = self.next()? {
+            self.reports.push(picked.run().typed());
         }
-        let mut reports = Vec::new();
-        for id in self.engine.survey(self.mode)? {
-            match self.pick_up(&id, Why::Sweep) {
-                Ok(report) => reports.extend(report),
-                Err(Error::ShutDown) if !reports.is_empty() => break,
+        Ok(self.reports)
+    }
+
+    /// Does as [`run`](Self::run) in the background, and calls `callback` exactly once.
+    pub fn start(mut self, callback: impl FnOnce(Result<Vec<Report<D>>, Error>) + Send + 'static) {
+        let step = move || match self.next() {
+            Ok(Some(picked)) => picked.start(move |report| {
+                self.reports.push(report.typed());
+                self.start(callback);
+            }),
+            end => {
+                drop(self.engine);
+                let result = end.map(|_| self.reports);
+                call_back(self.callback_on.as_ref(), move || callback(result));
+            }
+        };
+        hand_over(background(), Box::new(step));
+    }
+
+    /// Claims the next run. The first call makes the list.
+    fn next(&mut self) -> Result<Option<Picked>, Error> {
+        let left = match &mut self.left {
+            Some(left) => left,
+            unlisted => {
+                self.engine.prune();
+                unlisted.insert(self.engine.survey(self.mode)?.into())
+            }
+        };
+        while let Some(id) = left.pop_front() {
+            let given = self.make_data.as_mut().map(|make| &mut **make as GivenData);
+            match self
+                .engine
+                .pick_up(&id, self.why, self.mode, given, self.listener.clone())
+            {
+                Ok(None) => {}
+                Err(Error::ShutDown) if !self.reports.is_empty() => break,
                 // The reports so far must reach the caller, so this run's trouble becomes one too.
-                Err(Error::Store(error)) => reports.push(
-                    self.engine
-                        .unusable(&id, Error::Store(error).into())
-                        .typed(),
-                ),
-                Err(error) => return Err(error),
+                Err(error @ Error::Store(_)) if self.why == Why::Sweep => {
+                    self.reports
+                        .push(self.engine.unusable(&id, error.into()).typed());
+                }
+                picked => return picked,
             }
         }
-        self.engine.prune();
-        Ok(reports)
+        Ok(None)
     }
 
-    /// Does as [`run`](Self::run) on a background thread, and calls `callback` exactly once.
-    pub fn start(mut self, callback: impl FnOnce(Result<Vec<Report<D>>, Error>) + Send + 'static) {
-        let executor = self.callback_on.take();
-        in_background(move || self.run(), executor, callback);
-    }
-
-    pub(super) fn pick_up(&mut self, id: &RunId, why: Why) -> Result<Option<Report<D>>, Error> {
-        let reply = Reply::blocking();
-        let given = self.make_data.as_mut().map(|make| &mut **make as GivenData);
-        let picked = self.engine.pick_up(
-            id,
+    /// Recovers just this run, if `why` calls for it.
+    pub(super) fn one(self, id: &str, why: Why) -> Self {
+        Self {
+            left: Some([id.into()].into()),
             why,
-            self.mode,
-            given,
-            self.listener.clone(),
-            reply.clone(),
-        )?;
-        Ok(picked.map(|(_, go)| {
-            go();
-            reply.wait().typed()
-        }))
+            ..self
+        }
     }
 }
 
@@ -147,9 +161,6 @@ impl<D> std::fmt::Debug for Recover<D> {
     }
 }
 
-/// A claimed run's link, and the task that drives it to its report.
-type Picked = (Arc<Link>, crate::executor::Task);
-
 impl Engine {
     /// Claims a stored run, if `why` calls for it.
     pub(super) fn pick_up(
@@ -159,16 +170,19 @@ impl Engine {
         mode: Recovery,
         given: Option<GivenData>,
         listener: Option<Listener>,
-        reply: Arc<Reply>,
     ) -> Result<Option<Picked>, Error> {
-        let held = match self.hold(id)? {
+        let hold = match self.hold(id) {
+            // The signal is stored, and the next recovery acts on it.
+            Err(Error::ShutDown) if why == Why::Wake => return Ok(None),
+            hold => hold?,
+        };
+        let held = match hold {
             Hold::Got(held) if held.record.is_some() => held,
             _ if matches!(why, Why::Sweep | Why::Wake) => return Ok(None),
             Hold::Got(_) => return Err(Error::UnknownRun(id.to_string())),
             Hold::Here(_) | Hold::Elsewhere => return Err(Error::Busy(id.to_string())),
         };
-        let link = held.seat.link.clone();
-        Ok(Run::reopen(held, why, mode, given, listener, reply).map(|go| (link, go)))
+        Ok(Run::reopen(held, why, mode, given, listener))
     }
 
     /// The runs that recovery should pick up: those to undo newest first, then the rest oldest

@@ -69,10 +69,11 @@ impl Status {
 }
 
 /// Which part of a step.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Phase {
     /// The step's work.
+    #[default]
     Action,
     /// Taking it back.
     Undo,

@@ -46,7 +46,7 @@ pub trait Actions<D, I = &'static str>: Send + Sync + 'static {
 
     /// See [`Step::undo`].
     fn undo(&self, data: &mut D, cx: &mut Context<D, I>) -> Result<(), BoxError> {
-        Ok(())
+        cx.has_no_undo()
     }
 
     /// See [`Step::post`].

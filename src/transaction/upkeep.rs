@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::engine::{Engine, Hold, ReportListener};
 use super::report::AnyData;
-use super::run::{Reply, Why};
+use super::run::Why;
 use super::storage::{self, Ending, Signal};
 use super::{Error, Recovery, Report, RunId, Status};
 use crate::clock::{self, Alarm, Timer, WALL_RECHECK};
@@ -79,6 +79,10 @@ impl Engine {
         }
     }
 
+    pub(super) fn forget_deadline(&self, id: &RunId, until: u64) {
+        self.upkeep.0.lock().deadlines.remove(&(until, id.clone()));
+    }
+
     fn set_alarm(self: &Arc<Self>) {
         let (now, monotonic) = (self.now(), self.hooks.clock.monotonic());
         let mut duties = self.upkeep.0.lock();
@@ -107,8 +111,8 @@ impl Engine {
     pub(super) fn wake_in_background(self: &Arc<Self>, id: RunId) {
         let engine = self.clone();
         background().execute(Box::new(move || {
-            let reply = Reply::callback(Box::new(engine.late_listener()), None);
-            let picked = engine.pick_up(&id, Why::Wake, Recovery::Continue, None, None, reply);
+            let late = engine.late_listener();
+            let picked = engine.pick_up(&id, Why::Wake, Recovery::Continue, None, None);
             if let Err(Error::Store(error)) = &picked {
                 engine.log(
                     log::Level::Warn,
@@ -121,7 +125,9 @@ impl Engine {
                 );
             }
             drop(engine);
-            picked.into_iter().flatten().for_each(|(_, go)| go());
+            if let Ok(Some(picked)) = picked {
+                picked.start(late);
+            }
         }));
     }
 
@@ -173,16 +179,11 @@ impl Engine {
     ) -> Result<Recovering, Error> {
         self.storage()?;
         let stop = StopToken::new();
-        let mut duties = self.upkeep.0.lock();
-        let stopped: Vec<_> = duties
+        self.upkeep
+            .0
+            .lock()
             .keepers
-            .extract_if(.., |(stop, _)| stop.is_stopped())
-            .collect();
-        duties.keepers.push((stop.clone(), listener.clone()));
-        drop((duties, stopped));
-        if self.live.lock().shut_down {
-            return Err(Error::ShutDown);
-        }
+            .push((stop.clone(), listener.clone()));
         let keeper = Keeper {
             engine: Arc::downgrade(self),
             mode,
@@ -190,9 +191,15 @@ impl Engine {
             stop: stop.clone(),
             tried: Arc::default(),
         };
+        if self.live.lock().shut_down {
+            return Err(Error::ShutDown);
+        }
         let clock = self.hooks.clock.clone();
         let serve = move || {
-            while keeper.look().is_some() && clock::sleep(&*clock, LOOK_EVERY, &keeper.stop) {}
+            while keeper
+                .look()
+                .is_some_and(|wait| clock::sleep(&*clock, wait, &keeper.stop))
+            {}
         };
         thread::spawn("holdfast-recovery", serve).map_err(|error| Error::Store(error.into()))?;
         Ok(Recovering { stop: Some(stop) })
@@ -208,11 +215,27 @@ struct Keeper {
     tried: Arc<Mutex<HashMap<RunId, (u32, Duration)>>>,
 }
 
+/// The listener may hold the transaction, which would then never be dropped.
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.stop.stop();
+        if let Some(engine) = self.engine.upgrade() {
+            let mut duties = engine.upkeep.0.lock();
+            let stopped: Vec<_> = duties
+                .keepers
+                .extract_if(.., |(stop, _)| stop.is_stopped())
+                .collect();
+            drop((duties, stopped));
+        }
+    }
+}
+
 impl Keeper {
-    /// Recovers what is free. `None` means that the transaction is gone.
-    fn look(&self) -> Option<()> {
+    /// Recovers what is free, and says when to look again. `None` means that the transaction is gone.
+    fn look(&self) -> Option<Duration> {
         let engine = self.engine.upgrade()?;
         engine.prune_soon();
+        let began = engine.hooks.clock.monotonic();
         let runs = match engine.survey(self.mode) {
             Ok(runs) => runs,
             Err(error) => {
@@ -220,9 +243,11 @@ impl Keeper {
                     "transaction {:?} cannot look for runs to recover: {error}",
                     engine.name
                 );
-                return Some(());
+                return Some(LOOK_EVERY);
             }
         };
+        // Many parked runs make looking slow, and it should stay a small part of the time.
+        let took = engine.hooks.clock.monotonic().saturating_sub(began);
         let still_there: std::collections::HashSet<_> = runs.iter().collect();
         let live: std::collections::HashSet<_> = engine.live.lock().runs.keys().cloned().collect();
         self.tried
@@ -239,11 +264,9 @@ impl Keeper {
             {
                 continue;
             }
-            let reply = Reply::callback(Box::new(self.on_report(&engine)), None);
-            if let Ok(Some((link, go))) =
-                engine.pick_up(id, Why::Sweep, self.mode, None, None, reply)
-            {
-                background().execute(go);
+            if let Ok(Some(picked)) = engine.pick_up(id, Why::Sweep, self.mode, None, None) {
+                let (link, on_report) = (picked.link.clone(), self.on_report(&engine));
+                background().execute(Box::new(move || picked.start(on_report)));
                 // One at a time, so that a run that kills the process takes no other's record with
                 // it. One that waits between attempts runs no code, and must not hold up the rest.
                 link.wait(|shared| {
@@ -251,7 +274,7 @@ impl Keeper {
                 });
             }
         }
-        Some(())
+        Some(took.saturating_mul(20).clamp(LOOK_EVERY, LOOK_EVERY * 10))
     }
 
     fn on_report(&self, engine: &Engine) -> impl FnOnce(Report<AnyData>) + Send + use<> {

@@ -111,7 +111,15 @@ fn a_resume_that_races_the_suspension_is_never_lost() {
     explore(|| {
         let (tx, store, late) = asking();
         let handle = tx.prepare(()).key("k").start(drop);
-        let resumed = tx.resume("k", 1u8).unwrap().map(|report| report.outcome());
+        // A transaction that was built again stands for another process.
+        let resumers = [tx.to_builder().build().unwrap(), tx.clone()];
+        let first = usize::from(shuttle::rand::Rng::r#gen::<bool>(
+            &mut shuttle::rand::thread_rng(),
+        ));
+        let resumed = resumers[first]
+            .resume("k", 1u8)
+            .or_else(|_not_stored_yet| tx.resume("k", 1u8));
+        let resumed = resumed.unwrap().map(|report| report.outcome());
         let outcome = resumed.or(Some(handle.wait()).filter(|outcome| *outcome != Outcome::Stuck));
         assert_eq!(
             outcome.unwrap_or_else(|| late.recv().unwrap()),

@@ -53,3 +53,17 @@ on_every_store! {
         assert!(tx.shutdown(Duration::MAX));
     }
 }
+
+#[test]
+fn a_callback_that_holds_the_transaction_is_dropped_with_the_guard() {
+    let (tx, (tell, told)) = (crate::rig::Rig::memory().tx(), inbox());
+    let held = tx.clone();
+    drop(
+        tx.keep_recovering(Continue, move |report| tell(held.discard(report.run_id())))
+            .unwrap(),
+    );
+    assert!(
+        told.recv_timeout(crate::common::PATIENCE)
+            .is_err_and(|end| end == std::sync::mpsc::RecvTimeoutError::Disconnected)
+    );
+}

@@ -29,7 +29,7 @@ fn steps_go_in_singly_or_several_at_an_index_or_beside_an_id() {
 fn each_mistake_is_an_error_from_build_that_names_it() {
     let rig = Rig::memory();
     let one = || rig.builder().step(rig.step(1));
-    let mistakes: [(Builder<Data, u32>, &str); 11] = [
+    let mistakes: [(Builder<Data, u32>, &str); 12] = [
         (
             one().insert_before(7, rig.step(2)),
             r#"cannot insert beside step "7""#,
@@ -58,6 +58,10 @@ fn each_mistake_is_an_error_from_build_that_names_it() {
         (
             one().steps((2..10_002).map(|id| rig.step(id))),
             "at most 10,000 steps",
+        ),
+        (
+            one().group([rig.step(2), rig.step(3).not_run_on_recovered()]),
+            r#"step "3" is in a group"#,
         ),
     ];
     for (builder, message) in mistakes {

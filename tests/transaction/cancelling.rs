@@ -138,3 +138,45 @@ fn a_run_that_is_cancelled_before_it_starts_does_nothing() {
     let never_started = rig.tx().prepare(Vec::new()).handle();
     assert_eq!(never_started.wait(), Cancelled);
 }
+
+#[test]
+fn a_step_that_stops_its_own_token_has_failed() {
+    let rig = Rig::memory();
+    rig.once("S0", |_, cx| {
+        cx.stop_token().stop();
+        Ok(cx.stop_if_asked()?)
+    });
+    rig.expect(&rig.tx().run(Vec::new()), "S0 U0", Failed);
+}
+
+#[test]
+fn a_cancel_before_a_keyed_start_answers_for_the_run_that_has_the_key() {
+    let rig = Rig::memory();
+    let tx = rig.fail("S3").tx_with(&[1], Step::point_of_no_return);
+    let launch = |key| tx.prepare(Vec::new()).key(key).owned();
+    assert_eq!(launch("old").run().outcome(), Stuck);
+    for (key, answer, outcome) in [("old", TooLate, Success), ("new", Accepted, Cancelled)] {
+        let launch = launch(key);
+        assert_eq!(
+            (launch.handle().cancel().unwrap(), launch.run().outcome()),
+            (answer, outcome)
+        );
+    }
+}
+
+#[test]
+fn a_cancel_stays_too_late_until_the_record_has_left_the_point_of_no_return() {
+    let (rig, (tell, told)) = (Rig::memory(), inbox());
+    let launch = rig
+        .fail("S2")
+        .tx_with(&[2], Step::point_of_no_return)
+        .prepare(Vec::new());
+    let mut handle = Some(launch.handle());
+    rig.break_store(move |batch| {
+        let handle = handle.take_if(|_| batch[0].reason == Reason::Undo)?;
+        handle.start_cancel(tell.clone());
+        assert_eq!(next(&told).unwrap(), TooLate);
+        None
+    });
+    rig.expect(&launch.run(), "S0 S1 S2 U2 U1 U0", Failed);
+}

@@ -129,3 +129,25 @@ on_every_store! {
         }
     }
 }
+
+#[test]
+fn a_commit_point_in_doubt_is_not_undone_by_a_cancel_or_a_failing_store() {
+    let rig = crate::rig::Rig::memory();
+    let tx = rig.tx_with(&[2], |step| rig.checked(step, &[Done]).point_of_no_return());
+    let attempt = || tx.prepare(Vec::new()).key("k").owned();
+    let _ = rig
+        .crash("S2")
+        .tx_with(&[2], Step::point_of_no_return)
+        .prepare(Vec::new())
+        .key("k")
+        .owned()
+        .run();
+    rig.restart();
+    let mut refusals = [holdfast::store::StoreErrorKind::Full].into_iter();
+    rig.break_store(move |_| refusals.next());
+    rig.expect(&attempt().run(), "", Stuck);
+
+    let cancelled = attempt();
+    assert_eq!(cancelled.handle().cancel().unwrap(), Cancellation::TooLate);
+    rig.expect(&cancelled.run(), &format!("C2 {REST}"), Success);
+}

@@ -202,3 +202,21 @@ fn points_of_no_return_and_suspensions_are_played_through() {
         .when_suspended(|tx, parked| tx.resume(parked.run_id(), 30))
         .run();
 }
+
+#[test]
+fn a_step_that_is_wrong_only_when_it_is_retried_is_caught() {
+    let kit = CrashKit::new(|| {
+        let tax = Step::new("tax", |sum: &mut u32, _| {
+            *sum += 20;
+            Ok(())
+        });
+        let tx = Transaction::builder("bill")
+            .step(tax.retry(holdfast::Retry::times(1)))
+            .build()
+            .unwrap();
+        (tx, 100, |report: &Report<u32>| {
+            assert!(report.data() <= Some(&120))
+        })
+    });
+    assert_eq!(kit.try_run().unwrap_err().replay, "Continue transient@1");
+}

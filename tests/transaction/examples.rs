@@ -66,6 +66,13 @@ fn the_installer_resumes_its_download_and_keeps_its_question_across_restarts() {
     assert!(!answer("n\n").0);
     assert!(!folder.path().join("app.partial").exists());
 
+    assert!(!answer("").0);
+    std::fs::remove_file(folder.path().join("app.partial")).unwrap();
+    assert!(
+        !answer("y\n").0,
+        "a download that has vanished is not installed"
+    );
+
     let mut killed = start();
     let mut lines = BufReader::new(killed.stdout.take().unwrap())
         .lines()

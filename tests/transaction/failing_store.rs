@@ -3,7 +3,9 @@
 use holdfast::Outcome::*;
 use holdfast::Recovery::Continue;
 use holdfast::store::StoreErrorKind::{self, Full, Lost, Other, Unavailable};
-use holdfast::store::{Claims, Completion, Key, MemoryStore, Record, Store, StoreError, Write};
+use holdfast::store::{
+    Claim, Claims, Completion, Key, MemoryStore, Record, Store, StoreError, Write,
+};
 use holdfast::transaction::Status;
 
 use crate::common::next;
@@ -111,4 +113,50 @@ fn a_store_that_panics_or_drops_a_write_leaves_nobody_waiting() {
         "panicked: on purpose"
     );
     assert_eq!(rig.trace(), "");
+}
+
+/// Gives out claims that are lost when the token is stopped, and goes on taking their writes.
+struct Leasing(MemoryStore, holdfast::StopToken);
+
+impl Store for Leasing {
+    fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
+        self.0.read(key)
+    }
+
+    fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
+        self.0.list(space)
+    }
+
+    fn spaces(&self) -> Result<Vec<String>, StoreError> {
+        self.0.spaces()
+    }
+
+    fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
+        self.0.write(batch)
+    }
+
+    fn claims(&self) -> &Claims {
+        self.0.claims()
+    }
+
+    fn claim_new(&self, key: &Key) -> Result<Option<Claim>, StoreError> {
+        Ok(Some(Claim::leased(
+            key.clone(),
+            self.1.clone(),
+            || true,
+            (),
+        )))
+    }
+}
+
+#[test]
+fn a_step_that_was_stopped_by_a_lost_claim_does_not_count_as_done() {
+    let lost = holdfast::StopToken::new();
+    let rig = Rig::on(Leasing(MemoryStore::new(), lost.clone()), None);
+    rig.ask("S1", move |cx| {
+        lost.stop();
+        assert!(cx.stop_token().is_stopped());
+    });
+    rig.expect(&rig.tx().run(Vec::new()), "S0 S1", Stuck);
+    assert_eq!(rig.tx().runs().unwrap()[0].data_text(), "[0]");
 }

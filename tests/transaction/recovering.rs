@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use holdfast::Outcome::*;
 use holdfast::Recovery::{self, Continue, Restart, Undo};
-use holdfast::transaction::{Error, Inspector, Phase, Status};
+use holdfast::transaction::{Actions, Error, Inspector, Phase, Status};
 use holdfast::{Step, Transaction};
 
 use crate::common::next;
-use crate::rig::{Rig, engine_error, errors, inbox};
+use crate::rig::{Cx, Data, Rig, engine_error, errors, inbox};
 
 const MODES: [Recovery; 3] = [Continue, Restart, Undo];
 const POSTS: &str = "P0 P1 P2 P3 P4 P5";
@@ -321,4 +321,31 @@ fn transactions_that_share_a_store_recover_only_their_own_runs() {
         .unwrap();
     assert!(other.recover(Undo).unwrap().is_empty());
     assert_eq!(rig.tx().runs().unwrap().len(), 1);
+}
+
+#[test]
+fn a_step_with_no_undo_keeps_its_key_through_recovery_but_not_through_going_back() {
+    struct Bill<F>(F);
+    impl<F: Fn(&mut Cx) + Send + Sync + 'static> Actions<Data, u32> for Bill<F> {
+        fn action(&self, _: &mut Data, cx: &mut Cx) -> Result<(), holdfast::BoxError> {
+            self.0(cx);
+            Ok(())
+        }
+    }
+    for (mode, typed) in [(Continue, false), (Restart, false), (Continue, true)] {
+        let (rig, (tell, keys)) = (Rig::memory(), inbox());
+        let bill = Bill(move |cx: &mut Cx| tell(cx.idempotency_key()));
+        let bill = if typed {
+            Step::of(0, bill)
+        } else {
+            Step::new(0, move |data, cx| bill.action(data, cx))
+        };
+        let tx = rig.builder().group([bill, rig.step(1)]).build().unwrap();
+        rig.crash("S1")
+            .ask("S1", |cx| cx.go_back(0))
+            .run_and_die(&tx);
+        assert_eq!(rig.recover(&tx, mode).outcome(), Success);
+        let [first, recovered, again] = [(); 3].map(|()| next(&keys));
+        assert!(first == recovered && first != again);
+    }
 }

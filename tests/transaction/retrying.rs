@@ -161,3 +161,23 @@ fn delays_saturate_and_jitter_stays_within_a_half() {
     );
     assert!(delays.iter().any(|delay| *delay != delays[0]));
 }
+
+#[test]
+fn a_step_that_waits_for_a_breaker_writes_nothing_meanwhile() {
+    let rig = Rig::memory();
+    let breaker = breaker(&rig);
+    breaker.hold_open();
+    let handle = rig
+        .tx_with(&[0], |step| step.breaker(breaker.clone()).retry(AT_ONCE))
+        .start(Vec::new(), drop);
+    rig.clock.wait_for_sleeper();
+    rig.writes();
+    for _ in 0..5 {
+        rig.clock.advance(SECOND * 10);
+        rig.clock.wait_for_sleeper();
+    }
+    assert!(rig.writes().is_empty());
+    breaker.force(BreakerState::Closed);
+    rig.clock.advance(SECOND * 10);
+    assert_eq!(handle.wait(), Success);
+}

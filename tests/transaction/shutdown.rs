@@ -105,3 +105,45 @@ fn without_a_store_a_shutdown_cancels() {
         (Cancelled, "S0 S1 U1 U0")
     );
 }
+
+#[test]
+fn a_shutdown_between_attempts_does_not_pass_the_point_of_no_return() {
+    let rig = Rig::memory();
+    let make = || {
+        rig.tx_with(&[2], |step| {
+            step.point_of_no_return().retry(Retry::forever())
+        })
+    };
+    let tx = make();
+    rig.fail("S2");
+    tx.start(Vec::new(), drop);
+    rig.clock.wait_for_sleeper();
+    assert!(tx.shutdown(Duration::MAX));
+    rig.expect(
+        &rig.recover(&make(), holdfast::Recovery::Undo),
+        "U2 U1 U0",
+        Cancelled,
+    );
+}
+
+#[test]
+fn a_check_that_stops_for_a_shutdown_is_asked_again_by_the_next_recovery() {
+    let (rig, (tell, told)) = (Rig::memory(), inbox());
+    let make = || {
+        rig.tx_with(&[5], |step| {
+            rig.checked(step, &[holdfast::transaction::Check::Done])
+        })
+    };
+    let (tx, gate) = (make(), rig.gate_then("C5", |_, cx| Ok(cx.stop_if_asked()?)));
+    rig.crash("S5").run_and_die(&tx);
+    tx.recovery(Continue).start(tell);
+    gate.reached();
+    tx.shutdown(Duration::ZERO);
+    gate.open();
+    assert_eq!(next(&told).unwrap()[0].status(), Status::Interrupted);
+    rig.expect(
+        &rig.recover(&make(), Continue),
+        "C5 P0 P1 P2 P3 P4 P5",
+        Success,
+    );
+}

@@ -156,3 +156,24 @@ fn suspending_without_a_store_fails_the_run() {
         .run(());
     assert!(report.outcome() == Failed && matches!(engine_error(&report), Error::CannotSuspend));
 }
+
+#[test]
+fn more_resumed_runs_than_there_are_threads_can_wait_to_retry() {
+    let (rig, (tell, told)) = (Rig::memory(), inbox());
+    rig.always("S0", move |_, cx| {
+        if cx.input::<()>()?.is_none() {
+            cx.suspend();
+            return Ok(());
+        }
+        tell(());
+        Err("later".into())
+    });
+    let tx = rig
+        .builder()
+        .step(rig.step(0).retry(holdfast::Retry::forever()))
+        .build()
+        .unwrap();
+    (0..600).for_each(|_| tx.start_resume(tx.run(Vec::new()).run_id(), (), drop));
+    (0..600).for_each(|_| next(&told));
+    assert!(tx.shutdown(Duration::MAX));
+}

@@ -149,3 +149,25 @@ fn a_breaker_hears_of_a_timeout_while_the_step_still_hangs() {
     assert_eq!(breaker.state(), BreakerState::Open);
     gate.open();
 }
+
+#[test]
+fn a_second_start_of_a_key_does_not_wait_for_a_step_past_its_grace() {
+    let (rig, (tell, told)) = (Rig::memory(), inbox());
+    let (tx, gate) = (
+        rig.tx_with(&[0], |step| step.timeout(SECOND)),
+        rig.gate("S0"),
+    );
+    for _ in 0..2 {
+        tx.prepare(Vec::new()).key("k").start(tell.clone());
+    }
+    gate.reached();
+    rig.clock.advance(SECOND * 2);
+    let statuses = [
+        next(&told),
+        next(&told),
+        tx.prepare(Vec::new()).key("k").run(),
+    ]
+    .map(|report| report.status());
+    assert_eq!(statuses, [Status::Running; 3]);
+    gate.open();
+}

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::error::catch;
 use crate::transaction::{Error, Status};
 use crate::{BoxError, Outcome, Recovery, Report, Transaction};
-use process::Process;
+use process::{Point, Process};
 use scenario::{MODES, Scenario};
 
 /// More recoveries and resumes than any scenario needs.
@@ -154,7 +154,7 @@ where
             let points = self.play(&scenario)?;
             played += 1;
             // Each scenario shows the points at which one more fault can follow its own.
-            for (point, may_fail) in points
+            for (point, errors) in points
                 .into_iter()
                 .enumerate()
                 .skip(scenario.first_free_point())
@@ -172,11 +172,14 @@ where
                     }),
                     _ => break,
                 }
-                if may_fail && scenario.first_free_point() == 0 {
-                    scenarios.push_back(Scenario {
-                        error: Some(point),
-                        ..scenario.clone()
-                    });
+                for (transient, fits) in [(false, errors.permanent), (true, errors.transient)] {
+                    if fits && scenario.first_free_point() == 0 {
+                        scenarios.push_back(Scenario {
+                            error: Some(point),
+                            transient,
+                            ..scenario.clone()
+                        });
+                    }
                 }
             }
         }
@@ -184,7 +187,7 @@ where
     }
 
     /// Plays one scenario, and returns its points.
-    fn play(&mut self, scenario: &Scenario) -> Result<Vec<bool>, CrashFailure> {
+    fn play(&mut self, scenario: &Scenario) -> Result<Vec<Point>, CrashFailure> {
         let ((transaction, data, check), process) = ((self.set_up)(), Process::new(scenario));
         let result = self
             .run_to_end(&transaction, data, &process, scenario.mode)

@@ -21,10 +21,16 @@ pub(super) struct Process {
 #[derive(Default)]
 pub(super) struct Log {
     pub dead: bool,
-    /// For each point that was passed, whether an error can be put there.
-    pub points: Vec<bool>,
+    pub points: Vec<Point>,
     pub trace: Vec<String>,
     pub faults: Vec<String>,
+}
+
+/// The errors that can be put at a point.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    pub permanent: bool,
+    pub transient: bool,
 }
 
 impl Process {
@@ -45,24 +51,28 @@ impl Process {
             format!("the {} of {:?}", site.phase, site.step),
             site.phase == Phase::Action,
         );
-        self.pass("before", &name, action)?;
+        let errors = |may_fail: bool| Point {
+            permanent: may_fail,
+            transient: may_fail && site.is_retried,
+        };
+        self.pass("before", &name, errors(action))?;
         let result = crate::error::catch(code).unwrap_or_else(|panic| Err(panic.into()));
         let line = match &result {
             Ok(_) => name.clone(),
             Err(error) => format!("{name}, which failed: {error}"),
         };
         self.log.lock().trace.push(line);
-        self.pass("after", &name, action && !site.trusts_errors)?;
+        self.pass("after", &name, errors(action && !site.trusts_errors))?;
         result
     }
 
-    fn pass(&self, when: &str, call: &str, may_fail: bool) -> Result<(), BoxError> {
+    fn pass(&self, when: &str, call: &str, errors: Point) -> Result<(), BoxError> {
         let mut log = self.log.lock();
         if log.dead {
             return Err(crate::permanent("the process is dead"));
         }
         let point = log.points.len();
-        log.points.push(may_fail);
+        log.points.push(errors);
         log.dead = self.scenario.crashes.contains(&point);
         if !log.dead && self.scenario.error != Some(point) {
             return Ok(());
@@ -73,7 +83,12 @@ impl Process {
         );
         log.trace.push(format!("-- {fault}"));
         log.faults.push(fault);
-        Err(crate::permanent("an error from the crash kit"))
+        let error = BoxError::from("an error from the crash kit");
+        Err(if log.dead || !self.scenario.transient {
+            crate::permanent(error)
+        } else {
+            error
+        })
     }
 }
 

@@ -8,6 +8,8 @@ use crate::Recovery;
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Scenario {
     pub error: Option<usize>,
+    /// Whether a retry may follow the error.
+    pub transient: bool,
     pub crashes: Vec<usize>,
     pub mode: Recovery,
 }
@@ -17,6 +19,7 @@ pub(super) const MODES: [Recovery; 3] = [Recovery::Continue, Recovery::Restart, 
 impl Scenario {
     pub const UNDISTURBED: Self = Self {
         error: None,
+        transient: false,
         crashes: Vec::new(),
         mode: Recovery::Continue,
     };
@@ -41,7 +44,10 @@ impl Scenario {
         };
         for word in words {
             match word.split_once('@')? {
-                ("error", point) => scenario.error = Some(point.parse().ok()?),
+                (kind @ ("error" | "transient"), point) => {
+                    (scenario.error, scenario.transient) =
+                        (Some(point.parse().ok()?), kind == "transient")
+                }
                 ("crash", point) => scenario.crashes.push(point.parse().ok()?),
                 _ => return None,
             }
@@ -53,9 +59,10 @@ impl Scenario {
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.mode)?;
+        let kind = if self.transient { "transient" } else { "error" };
         self.error
             .iter()
-            .try_for_each(|point| write!(f, " error@{point}"))?;
+            .try_for_each(|point| write!(f, " {kind}@{point}"))?;
         self.crashes
             .iter()
             .try_for_each(|point| write!(f, " crash@{point}"))

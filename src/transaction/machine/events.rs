@@ -30,6 +30,8 @@ pub(crate) enum Return {
         nothing_happened: bool,
     },
     TimedOut,
+    /// The step's type turned out to have no undo.
+    NoUndo,
     /// It stopped midway, because it was asked to.
     Stopped,
     /// It was not called, and should be later.
@@ -111,10 +113,13 @@ impl Machine {
                 }
         );
         self.state.touched |= !harmless;
+        self.state.unsure = (harmless && self.state.unsure)
+            || matches!(returned, Return::Stopped | Return::TimedOut);
         match returned {
-            Return::Done(None) => self.finish_action(plan, step, step + 1),
+            Return::Done(None) | Return::NoUndo => self.finish_action(plan, step, step + 1),
             Return::Done(Some(ask)) => self.grant(plan, step, ask, outside),
             Return::Stopped => {}
+            Return::Postponed if self.state.pause.is_some() => {}
             Return::Postponed => self.pause(Pause::Backoff),
             Return::TimedOut if traits.has_check => {
                 self.doubt = Some(Doubt::Failure { permanent: false })
@@ -126,7 +131,7 @@ impl Machine {
             Return::Failed { permanent, .. }
                 if traits.no_return && traits.has_check && !harmless =>
             {
-                self.doubt = Some(Doubt::Failure { permanent });
+                (self.doubt, self.state.unsure) = (Some(Doubt::Failure { permanent }), true);
             }
             Return::Failed { permanent, .. } => self.action_failed(plan, step, permanent, outside),
         }
@@ -148,7 +153,7 @@ impl Machine {
             Ask::Back(_) if self.state.committed => Fault::PastNoReturn,
             Ask::Back(_) if self.state.moves >= plan.most_moves => Fault::TooManyMoves,
             Ask::Back(to) => {
-                self.state.moves += 1;
+                (self.state.moves, self.state.back_to) = (self.state.moves + 1, Some(to));
                 self.state.forgive();
                 return self.undo(to, Then::Resume);
             }
@@ -194,7 +199,7 @@ impl Machine {
     }
 
     fn undo_or_post_returned(&mut self, plan: &Plan, step: usize, phase: Phase, returned: Return) {
-        let done = matches!(returned, Return::Done(_));
+        let done = matches!(returned, Return::Done(_) | Return::NoUndo);
         let permanent = matches!(
             returned,
             Return::Failed {
@@ -213,7 +218,7 @@ impl Machine {
         }
         self.state.forgive();
         if phase == Phase::Undo {
-            self.state.pop();
+            self.pass_undo(step, returned != Return::NoUndo);
             self.move_to(self.state.at);
         } else {
             self.move_to(At::Post(step + 1));
@@ -224,6 +229,7 @@ impl Machine {
         let (At::Action(step), Some(doubt)) = (self.state.at, self.doubt.take()) else {
             return;
         };
+        self.state.unsure = answer == Check::Unknown;
         match (answer, doubt) {
             (Check::Done, _) => self.finish_action(plan, step, step + 1),
             (Check::NotDone, Doubt::Crash(mode)) => self.follow_mode(plan, step, mode),

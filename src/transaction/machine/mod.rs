@@ -136,6 +136,10 @@ impl Machine {
         let cancel = outside.cancel && !self.state.committed;
         let traits = plan.steps.get(step);
         if self.doubt.is_some() && (!cancel || plan.steps[step].no_return) {
+            if outside.shutdown {
+                self.pause(Pause::Shutdown);
+                return None;
+            }
             return self
                 .record(plan, Reason::Step)
                 .or(Some(Next::Call(step, Phase::Check)));
@@ -174,17 +178,34 @@ impl Machine {
             return None;
         }
         match (self.state.top().filter(|top| *top >= down_to), then) {
-            (Some(top), _) if !plan.steps[top].has_undo => self.state.pop(),
+            (Some(top), _) if !plan.steps[top].has_undo => self.pass_undo(top, false),
             (Some(_), _) if outside.shutdown => self.pause(Pause::Shutdown),
             (Some(top), _) => return Some(self.attempt(plan, top, Phase::Undo, Reason::Undo)),
             (None, Then::Fail) => self.move_to(At::Ended(Outcome::Failed)),
             (None, Then::Cancel) => self.move_to(At::Ended(Outcome::Cancelled)),
             (None, Then::Resume) => {
-                self.state.generation = self.state.generation.wrapping_add(1);
+                self.state.back_to = None;
                 self.move_to(At::Action(down_to));
             }
         }
         None
+    }
+
+    /// A step that will run again keeps its key if nothing took its effect back, so that a recovery
+    /// does not repeat the effect. To `go_back` over it is to ask for a repeat.
+    fn pass_undo(&mut self, step: usize, undone: bool) {
+        let state = &mut self.state;
+        state.pop();
+        if matches!(
+            state.at,
+            At::Undo {
+                then: Then::Resume,
+                ..
+            }
+        ) && (undone || state.back_to.is_some_and(|to| to <= step))
+        {
+            state.renew(step);
+        }
     }
 
     fn run_posts(&mut self, plan: &Plan, from: usize, outside: Outside) -> Option<Next> {
@@ -243,7 +264,7 @@ impl Machine {
             self.unrecorded = true;
             state.group = None;
         }
-        (state.at, state.attempts, state.touched) = (at, 0, false);
+        (state.at, state.attempts, state.touched, state.unsure) = (at, 0, false, false);
         (state.pause, state.woken, self.doubt) = (None, None, None);
     }
 

@@ -30,11 +30,7 @@ impl State {
 
     /// Whether the current action may have done all of its work.
     fn may_have_finished(&self) -> bool {
-        match self.pause {
-            None => true,
-            Some(Pause::Backoff | Pause::Suspended(_)) => false,
-            Some(Pause::Shutdown | Pause::Stuck | Pause::SetAside) => self.touched,
-        }
+        self.pause.is_none() || self.unsure
     }
 
     fn mode_in_force(&self, plan: &Plan, mode: Recovery) -> Recovery {
@@ -74,7 +70,7 @@ impl Machine {
 
         match state.at {
             At::Action(step) => {
-                state.touched |= interrupted;
+                (state.touched, state.unsure) = (state.touched || interrupted, may_have_finished);
                 self.recover_action(plan, step, mode, may_have_finished);
             }
             _ if state.deaths_here() >= plan.most_deaths => {

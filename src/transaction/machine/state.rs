@@ -26,9 +26,16 @@ pub(crate) struct State {
     /// Whether an earlier attempt of the current action may have had an effect.
     #[serde(skip_serializing_if = "is_default")]
     pub touched: bool,
-    /// Goes into idempotency keys. It grows whenever the run goes forward again after undoing.
+    /// Whether it may even have finished, and no check has said otherwise.
     #[serde(skip_serializing_if = "is_default")]
-    pub generation: u32,
+    pub unsure: bool,
+    /// How often each step has been undone to run again, which goes into its idempotency key. An
+    /// entry gives the count for the steps from its position up to the next entry's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generations: Vec<(usize, u32)>,
+    /// The target of the `go_back` that is under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub back_to: Option<usize>,
     #[serde(skip_serializing_if = "is_default")]
     pub moves: u32,
     /// Failed attempts at the current action, undo or post.
@@ -100,8 +107,6 @@ pub(crate) enum Woken {
 pub(crate) struct Span {
     pub from: usize,
     pub to: usize,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub generation: u32,
     /// Begun but not finished: these steps have an undo coming, and no post.
     #[serde(default, skip_serializing_if = "is_default")]
     pub partial: bool,
@@ -120,18 +125,11 @@ pub(crate) struct Note {
 
 impl State {
     pub(super) fn push(&mut self, steps: Range<usize>, partial: bool) {
-        let generation = self.generation;
         match self.ran.last_mut() {
-            Some(last)
-                if (last.to, last.generation, last.partial)
-                    == (steps.start, generation, partial) =>
-            {
-                last.to = steps.end;
-            }
+            Some(last) if (last.to, last.partial) == (steps.start, partial) => last.to = steps.end,
             _ => self.ran.push(Span {
                 from: steps.start,
                 to: steps.end,
-                generation,
                 partial,
             }),
         }
@@ -166,11 +164,21 @@ impl State {
             .is_some_and(|(_, span)| span.partial)
     }
 
-    /// The generation that `step` ran in, or will run in.
     pub fn generation_of(&self, step: usize) -> u32 {
-        self.ran_from(step)
-            .next()
-            .map_or(self.generation, |(_, span)| span.generation)
+        let entry = self.generations.iter().rfind(|(from, _)| *from <= step);
+        entry.map_or(0, |(_, generation)| *generation)
+    }
+
+    /// Gives `step` a new idempotency key.
+    pub(super) fn renew(&mut self, step: usize) {
+        let entries = [
+            (step, self.generation_of(step).wrapping_add(1)),
+            (step + 1, self.generation_of(step + 1)),
+        ];
+        let [start, end] = [step, step + 2]
+            .map(|bound| self.generations.partition_point(|(from, _)| *from < bound));
+        self.generations.splice(start..end.max(start), entries);
+        self.generations.dedup_by_key(|(_, generation)| *generation);
     }
 
     /// The step and phase that the run is in.

@@ -7,7 +7,7 @@ use log::Level;
 
 use super::Run;
 use super::watchdog::Watchdog;
-use crate::breaker::Permit;
+use crate::breaker::{CallError, Permit};
 use crate::error::{Marked, catch};
 use crate::store::Claim;
 use crate::transaction::machine::{Ask, Event, Return};
@@ -15,11 +15,15 @@ use crate::transaction::{Check, Error, Phase, Progress, Reporter, Stage};
 use crate::{BoxError, Panic, StopToken};
 
 /// The current call, or what the last one left.
+#[derive(Default)]
 pub(in crate::transaction) struct Call {
     pub step: usize,
     pub phase: Phase,
     pub asked: Option<Result<Ask, Error>>,
+    pub no_undo: bool,
     stop: OnceCell<StopToken>,
+    /// From the end of a wait, for the attempt that follows.
+    permit: Option<Permit>,
     /// The last attempt's error, which is reported only if no retry follows.
     pub(super) failure: Option<BoxError>,
     pub(super) check_failure: Option<BoxError>,
@@ -27,36 +31,16 @@ pub(in crate::transaction) struct Call {
     pub(super) postponed: Option<Duration>,
 }
 
-impl Default for Call {
-    fn default() -> Self {
-        let (asked, failure, check_failure, postponed) = (None, None, None, None);
-        Self {
-            step: 0,
-            phase: Phase::Action,
-            asked,
-            stop: OnceCell::new(),
-            failure,
-            check_failure,
-            postponed,
-        }
-    }
-}
-
 impl Run {
     /// Calls the code on this thread, unless `arrived` says why that is the wrong one.
     pub(super) fn call(&mut self, step: usize, phase: Phase, arrived: Result<(), Error>) -> Event {
         (self.call.step, self.call.phase) = (step, phase);
         self.call.stop.take();
-        let breaker = self.engine().settings[step]
-            .breaker
-            .as_ref()
-            .filter(|_| phase == Phase::Action);
-        let permit = match (arrived, breaker.map(|breaker| breaker.permit()).transpose()) {
+        let permit = match (arrived, self.permit()) {
             (Ok(()), Ok(permit)) => Ok(permit),
             (Err(error), _) => Err(crate::nothing_happened(error)),
             (_, Err(refusal)) if self.engine().plan.steps[step].retry[phase.slot()].allows(1) => {
-                self.call.postponed = refusal.retry_after();
-                return Event::Returned(Return::Postponed);
+                return self.postpone(&refusal);
             }
             (_, Err(refusal)) => Err(crate::nothing_happened(refusal)),
         };
@@ -82,6 +66,30 @@ impl Run {
         }
         self.tell(if done { Stage::Finished } else { Stage::Failed });
         event
+    }
+
+    /// Leave from the step's breaker, if the current call needs it.
+    fn permit(&mut self) -> Result<Option<Permit>, CallError> {
+        let held = self.call.permit.take();
+        let breaker = self.engine().settings[self.call.step].breaker.as_ref();
+        let breaker = breaker.filter(|_| self.call.phase == Phase::Action);
+        breaker
+            .map(|breaker| held.map_or_else(|| breaker.permit(), Ok))
+            .transpose()
+    }
+
+    fn postpone(&mut self, refusal: &CallError) -> Event {
+        self.call.postponed = refusal.retry_after();
+        Event::Returned(Return::Postponed)
+    }
+
+    /// A wait goes on, with no new record, for as long as the breaker refuses.
+    pub(super) fn waited(&mut self) -> Event {
+        match self.permit() {
+            Ok(permit) => self.call.permit = permit,
+            Err(refusal) => return self.postpone(&refusal),
+        }
+        Event::Waited
     }
 
     fn invoke(&mut self, mut permit: Option<Permit>) -> Event {
@@ -122,6 +130,7 @@ impl Run {
     }
 
     fn interpret(&mut self, result: Result<Check, BoxError>, timed_out: bool) -> Event {
+        let no_undo = std::mem::take(&mut self.call.no_undo) && self.call.phase == Phase::Undo;
         let asked = self
             .call
             .asked
@@ -134,18 +143,24 @@ impl Run {
             nothing_happened,
         } = Marked::from(match (result, asked) {
             (Ok(answer), _) if self.call.phase == Phase::Check => return Event::Checked(answer),
+            (Ok(_), _) if no_undo => return Event::Returned(Return::NoUndo),
             (Ok(_), Ok(ask)) => return Event::Returned(Return::Done(ask)),
             (Ok(_), Err(refused)) => crate::permanent(refused),
             (Err(error), _) => error,
         });
+        // Only the machine's own reasons count: it would call a step that stopped itself again at once.
+        let outside = self.seat.link.lock().outside;
+        let cancelled =
+            outside.cancel && self.call.phase == Phase::Action && !self.state().committed;
+        if is_stop(&error) && (cancelled || outside.shutdown) {
+            return Event::Returned(Return::Stopped);
+        }
         if self.call.phase == Phase::Check {
             self.call.check_failure = Some(error);
             return Event::Checked(Check::Unknown);
         }
         let returned = if timed_out {
             Return::TimedOut
-        } else if is_stop(&error) && self.should_stop() {
-            Return::Stopped
         } else {
             Return::Failed {
                 permanent,

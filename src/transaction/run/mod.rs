@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use log::Level;
 
-pub(super) use reopen::{GivenData, Why, load};
+pub(super) use reopen::{GivenData, Picked, Why, load};
 pub(super) use reply::Reply;
 pub(super) use start::{Start, ended_report};
 
@@ -116,8 +116,10 @@ impl Run {
         );
         let mut shared = self.seat.link.lock();
         let next = self.machine.next(plan, event, shared.outside);
-        shared.too_late = self.machine.state.too_late_to_cancel(plan);
-        shared.rest = None;
+        // A recovery would go by the stored record, so "too late" holds until a new one replaces it.
+        shared.too_late &= matches!(next, Next::Record(_));
+        shared.too_late |= self.machine.state.too_late_to_cancel(plan);
+        (shared.rest, shared.overdue) = (None, false);
         let life = match next {
             _ if self.machine.is_leaving() => Life::Leaving,
             Next::Record(_) if shared.life == Life::Opening => Life::Opening,

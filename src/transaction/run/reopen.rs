@@ -7,14 +7,14 @@ use log::Level;
 use super::ledger::{Ledger, Stored};
 use super::{Reply, Run};
 use crate::BoxError;
-use crate::executor::Task;
 use crate::store::{Claim, Key, Record};
 use crate::transaction::engine::{Engine, Held};
+use crate::transaction::link::Link;
 use crate::transaction::machine::{Event, Machine, Pause, State};
 use crate::transaction::progress::Listener;
 use crate::transaction::report::AnyData;
 use crate::transaction::storage::{self, Head, Origin, Signal};
-use crate::transaction::{Error, Recovery, RunId, RunInfo, Status};
+use crate::transaction::{Error, Recovery, Report, RunId, RunInfo, Status};
 
 /// Why a stored run is looked at, which decides whether it is picked up.
 #[derive(Clone, Copy, PartialEq)]
@@ -48,8 +48,38 @@ pub(in crate::transaction) fn load(
     }
 }
 
+/// A stored run that is claimed and ready to go on, or the report of why it cannot.
+pub(in crate::transaction) struct Picked {
+    pub link: Arc<Link>,
+    next: Result<(Box<Run>, Event), Report<AnyData>>,
+}
+
+impl Picked {
+    pub fn go(self, reply: Arc<Reply>) {
+        match self.next {
+            Ok((mut run, event)) => {
+                run.reply = reply;
+                run.drive(event);
+            }
+            Err(report) => reply.deliver(report, &self.link),
+        }
+    }
+
+    /// Blocks until the report.
+    pub fn run(self) -> Report<AnyData> {
+        let reply = Reply::blocking();
+        self.go(reply.clone());
+        reply.wait()
+    }
+
+    /// Goes on from this thread, which is left at the first wait.
+    pub fn start(self, callback: impl FnOnce(Report<AnyData>) + Send + 'static) {
+        self.go(Reply::callback(Box::new(callback), None));
+    }
+}
+
 impl Run {
-    /// The task that takes a stored run to its report, or `None` if it is left alone. One that does
+    /// Picks up a stored run, or gives `None` if it is left alone. One that does
     /// not fit is reported, and its record is not touched.
     pub fn reopen(
         held: Held,
@@ -57,20 +87,22 @@ impl Run {
         mode: Recovery,
         given: Option<GivenData>,
         listener: Option<Listener>,
-        reply: Arc<Reply>,
-    ) -> Option<Task> {
+    ) -> Option<Picked> {
         let Held {
             seat,
             claim,
             record,
         } = held;
         let (engine, link, id) = (seat.engine.clone(), seat.link.clone(), seat.id.clone());
+        let picked = |next| {
+            Some(Picked {
+                link: link.clone(),
+                next,
+            })
+        };
         let opened = match Opened::read(&engine, &id, claim, record?, given) {
             Ok(opened) => opened,
-            Err(error) => {
-                let report = engine.unusable(&id, error);
-                return Some(Box::new(move || reply.deliver(report, &link)));
-            }
+            Err(error) => return picked(Err(engine.unusable(&id, error))),
         };
         let Opened {
             origin,
@@ -107,20 +139,21 @@ impl Run {
 
         let named = matches!(why, Why::Named | Why::Retry);
         let unparked = cancelled || (named && mode != Recovery::Continue && !state.committed);
-        let mut run = Self::new(seat, origin, data, listener, reply.clone());
+        let mut run = Self::new(seat, origin, data, listener, Reply::blocking());
+        parked.inspect(|until| engine.forget_deadline(&id, *until));
         (run.machine, run.ledger) = (Machine::new(state), Some(ledger));
         let Some(until) = parked.filter(|_| !unparked) else {
             run.log(Level::Info, format_args!("recovering ({mode:?})"));
-            return Some(Box::new(move || run.drive(recover)));
+            return picked(Ok((run, recover)));
         };
         if let Some(woken) = run.find_wake() {
-            return Some(Box::new(move || run.drive(Event::Woken(woken))));
+            return picked(Ok((run, Event::Woken(woken))));
         }
         let mut report = engine.report(&id, Status::at_rest(run.state().pause), Vec::new());
         report.data = run.data.take();
         drop(run);
         engine.watch_deadline(&id, until);
-        named.then(|| Box::new(move || reply.deliver(report, &link)) as Task)
+        picked(Err(report)).filter(|_| named)
     }
 }
 

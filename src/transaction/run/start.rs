@@ -55,14 +55,29 @@ impl Start {
     fn follow(self, first: &Link, reply: Arc<Reply>) {
         // Until then a cancel goes by the key, and so to that run.
         self.link.lock().life = Life::Over;
-        let again = move || reply.clone().execute(Box::new(move || self.launch(reply)));
         let mut first = first.lock();
-        if first.life == Life::Over {
+        let overdue = first
+            .overdue
+            .then(|| self.engine.report(&first.id, Status::Running, Vec::new()));
+        let at_once = first.overdue || first.life == Life::Over;
+        let go_on = move || {
+            reply.clone().execute(Box::new(move || match overdue {
+                Some(report) => self.tell_of_other(report, &reply),
+                None => self.launch(reply),
+            }));
+        };
+        if at_once {
             drop(first);
-            again();
+            go_on();
         } else {
-            first.followers.push(Box::new(again));
+            first.followers.push(Box::new(go_on));
         }
+    }
+
+    fn tell_of_other(self, mut report: Report<AnyData>, reply: &Reply) {
+        drop(self.engine);
+        report.summary.duplicate = true;
+        reply.deliver(report, &self.link);
     }
 
     fn open(self, seat: Seat, reply: Arc<Reply>) {
@@ -87,20 +102,14 @@ impl Start {
                     claim,
                     seat,
                 };
-                let go = Run::reopen(
-                    held,
-                    Why::Named,
-                    Recovery::Continue,
-                    None,
-                    self.listener,
-                    reply,
-                );
-                go.into_iter().for_each(|go| go());
+                let picked = Run::reopen(held, Why::Named, Recovery::Continue, None, self.listener);
+                picked
+                    .into_iter()
+                    .for_each(|picked| picked.go(reply.clone()));
             }
-            Ok(Found::Other(mut report)) => {
-                drop((self.engine, seat));
-                report.summary.duplicate = true;
-                reply.deliver(report, &self.link);
+            Ok(Found::Other(report)) => {
+                drop(seat);
+                self.tell_of_other(report, &reply);
             }
             Err(error) => {
                 let id = seat.id.clone();

@@ -188,9 +188,10 @@ impl Run {
             });
             drop(shared);
             clock::sleep_until(&*self.engine().hooks.clock, deadline, &token);
-            return Some((self, Event::Waited));
+            let event = self.waited();
+            return Some((self, event));
         }
-        let alarm = timer.set(deadline, move || drop(self.go_home(|_| Event::Waited)));
+        let alarm = timer.set(deadline, move || drop(self.go_home(Self::waited)));
         let wake = Box::new(move || timer.take(alarm).into_iter().for_each(|ring| ring()));
         shared.rest = Some(Rest { wake, cancellable });
         None

@@ -59,11 +59,20 @@ impl Watchdog {
         let release_caller = move || {
             // Under this lock the run cannot move on, so it cannot be reporting too.
             let watch = watched.lock();
-            if watch.running && !reply.is_spent() {
-                let tell = reply.reserve(report);
-                drop(watch);
-                background().execute(Box::new(move || tell(&link)));
+            if !watch.running {
+                return;
             }
+            let followers = {
+                let mut shared = link.lock();
+                shared.overdue = true;
+                std::mem::take(&mut shared.followers)
+            };
+            let tell = (!reply.is_spent()).then(|| reply.reserve(report));
+            drop(watch);
+            followers.into_iter().for_each(|follower| follower());
+            background().execute(Box::new(move || {
+                tell.into_iter().for_each(|tell| tell(&link))
+            }));
         };
 
         let (timer, deadline) = (

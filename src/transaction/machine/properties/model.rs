@@ -81,10 +81,11 @@ fn run_machine(plan: &Plan, world: &mut World) -> Outcome {
 struct Model<'a> {
     plan: &'a Plan,
     world: &'a mut World,
-    /// Each step that stands, its generation, and whether it finished.
-    stack: Vec<(usize, u32, bool)>,
+    /// Each step that stands, and whether it finished.
+    stack: Vec<(usize, bool)>,
     deaths: HashMap<(Phase, usize), u32>,
-    generation: u32,
+    generations: Vec<u32>,
+    back_to: usize,
     moves: u32,
     committed: bool,
     recovered: bool,
@@ -120,11 +121,10 @@ impl Model<'_> {
         let (traits, mut failures, mut touched) = (&self.plan.steps[step], 0, false);
         let (down_to, ending) = loop {
             if self.recovered && traits.not_run_on_recovered {
-                self.stack
-                    .extend(touched.then_some((step, self.generation, false)));
+                self.stack.extend(touched.then_some((step, false)));
                 return Ok(step + 1);
             }
-            let does = self.world.call(Action, step, self.generation);
+            let does = self.world.call(Action, step, self.generations[step]);
             touched |= !matches!(
                 does,
                 Does::Return(Return::Failed {
@@ -143,7 +143,7 @@ impl Model<'_> {
                     Ask::Back(to)
                         if to <= step && !self.committed && self.moves < self.plan.most_moves =>
                     {
-                        self.moves += 1;
+                        (self.moves, self.back_to) = (self.moves + 1, to);
                         self.deaths.remove(&(Action, step));
                         break (to, None);
                     }
@@ -171,23 +171,22 @@ impl Model<'_> {
         if self.committed && ending.is_some() {
             return Err(Outcome::Stuck);
         }
-        self.stack
-            .extend(touched.then_some((step, self.generation, false)));
+        self.stack.extend(touched.then_some((step, false)));
         self.undo(down_to, ending)
     }
 
     fn finish(&mut self, step: usize, next: usize) -> usize {
         self.deaths.remove(&(Action, step));
-        self.stack.push((step, self.generation, true));
+        self.stack.push((step, true));
         self.committed |= self.plan.steps[step].no_return;
         next
     }
 
     fn undo(&mut self, mut down_to: usize, mut ending: Option<Outcome>) -> Result<usize, Outcome> {
-        while let Some((step, generation, _)) = self.stack.pop_if(|(step, ..)| *step >= down_to) {
+        while let Some((step, _)) = self.stack.pop_if(|(step, ..)| *step >= down_to) {
             let mut failures = 0;
             while self.plan.steps[step].has_undo {
-                match self.world.call(Undo, step, generation) {
+                match self.world.call(Undo, step, self.generations[step]) {
                     Does::Return(Return::Done(_)) => break,
                     Does::Return(Return::Failed { permanent, .. })
                         if self.may_retry(Undo, step, permanent, &mut failures) => {}
@@ -201,8 +200,10 @@ impl Model<'_> {
                 }
             }
             self.deaths.remove(&(Undo, step));
+            self.generations[step] +=
+                u32::from(self.plan.steps[step].has_undo || step >= self.back_to);
         }
-        self.generation += 1;
+        self.back_to = usize::MAX;
         ending.map_or(Ok(down_to), Err)
     }
 
@@ -210,13 +211,13 @@ impl Model<'_> {
         let posts: Vec<_> = self
             .stack
             .iter()
-            .filter(|(step, _, finished)| *finished && self.plan.steps[*step].has_post)
+            .filter(|(step, finished)| *finished && self.plan.steps[*step].has_post)
             .copied()
             .collect();
         // A first run records only its first post, and retries. A death among those counts for all.
         let (mut index, mut failures, mut recorded, mut shared_deaths) = (0, 0, (0, 0), 0);
-        while let Some(&(step, generation, _)) = posts.get(index) {
-            match self.world.call(Post, step, generation) {
+        while let Some(&(step, _)) = posts.get(index) {
+            match self.world.call(Post, step, self.generations[step]) {
                 Does::Return(Return::Failed { permanent, .. })
                     if self.may_retry(Post, step, permanent, &mut failures) =>
                 {
@@ -252,7 +253,8 @@ fn the_machine_makes_the_calls_that_the_rules_prescribe() {
             world: &mut ideal,
             stack,
             deaths,
-            generation: 0,
+            generations: vec![0; plan.steps.len()],
+            back_to: usize::MAX,
             moves: 0,
             committed: false,
             recovered: false,
