@@ -159,3 +159,31 @@ fn a_loop_of_units_does_not_keep_the_store_from_writing() {
     busy.join().unwrap();
     written.unwrap();
 }
+
+#[test]
+fn a_completion_can_write() {
+    let db = Fixture::<Sqlite>::new();
+    let (store, (done, results)) = (store_in(&db), channel());
+    let inner = store.clone();
+    let then = move |_| done.send(inner.write(put(2, ""))).unwrap();
+    store.submit(put(1, ""), Box::new(then));
+    next(&results).unwrap();
+    assert_eq!(store.list("notes").unwrap().len(), 2);
+}
+
+#[test]
+fn a_store_that_a_completion_closes_writes_nothing_under_its_next_owner() {
+    let db = Fixture::<Sqlite>::new();
+    let (store, url, (tell, seen)) = (store_in(&db), db.url.clone(), channel());
+    let (give, given) = channel::<SqliteStore>();
+    let close = move |_| {
+        let last = next(&given);
+        last.submit(put(2, ""), Box::new(drop));
+        drop(last);
+        let next_owner = SqliteStore::open(url).unwrap();
+        tell.send(next_owner.list("notes").unwrap().len()).unwrap();
+    };
+    store.submit(put(1, ""), Box::new(close));
+    give.send(store).unwrap();
+    assert_eq!(next(&seen), 2);
+}

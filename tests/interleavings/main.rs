@@ -14,6 +14,8 @@ mod breaker;
 mod journal;
 mod pool;
 mod scheduler;
+#[cfg(feature = "sqlite")]
+mod sqlite;
 mod transaction;
 
 use std::sync::Arc;

@@ -1,11 +1,12 @@
 //! Group commit: the batches that arrive during one commit share the next.
 
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak};
 
 use super::{store_error, tables};
 use crate::error::catch;
 use crate::executor::{Executor, Pool};
 use crate::sqlite::Sqlite;
+use crate::sqlite::database::Shared;
 use crate::sqlite::session::{Session, failure};
 use crate::store::{Completion, StoreError, StoreErrorKind, Write};
 use crate::sync::{Condvar, Mutex};
@@ -18,7 +19,8 @@ pub(super) struct Batch {
 }
 
 pub(super) struct Committer {
-    database: Sqlite,
+    /// The store holds it until `close` returns. The thread lingers, and must not keep the file open.
+    database: Weak<Shared>,
     queue: Mutex<Queue>,
     idle: Condvar,
     thread: Pool,
@@ -32,9 +34,9 @@ struct Queue {
 }
 
 impl Committer {
-    pub fn new(database: Sqlite) -> Arc<Self> {
+    pub fn new(database: &Sqlite) -> Arc<Self> {
         Arc::new(Self {
-            database,
+            database: Arc::downgrade(&database.0),
             queue: Mutex::default(),
             idle: Condvar::new(),
             thread: Pool::new("holdfast-sqlite", 1),
@@ -43,16 +45,9 @@ impl Committer {
 
     /// A lone caller commits on its own thread.
     pub fn write(self: &Arc<Self>, batch: Batch) -> Result<(), StoreError> {
-        let mut queue = self.queue.lock();
-        if std::mem::replace(&mut queue.busy, true) {
-            let (done, result) = mpsc::sync_channel(1);
-            queue
-                .waiting
-                .push((batch, Box::new(move |result| drop(done.send(result)))));
-            drop(queue);
-            return result.recv().map_err(StoreError::other)?;
+        if std::mem::replace(&mut self.queue.lock().busy, true) {
+            return self.join_group(batch);
         }
-        drop(queue);
         let result = self.commit(&[batch]);
         if self.has_more() {
             self.drain_elsewhere();
@@ -69,12 +64,39 @@ impl Committer {
         }
     }
 
-    /// Waits until every batch is committed, unless a completion is the caller.
-    pub fn finish(&self) {
-        if !self.thread.is_current() {
+    /// Returns once every batch is committed.
+    pub fn close(&self) {
+        if self.in_completion() {
+            self.commit_waiting();
+        } else {
             self.idle
                 .wait_while(&mut self.queue.lock(), |queue| queue.busy);
         }
+    }
+
+    fn join_group(self: &Arc<Self>, batch: Batch) -> Result<(), StoreError> {
+        let answer = Arc::new((Mutex::new(None), Condvar::new()));
+        let reply = answer.clone();
+        let done = move |result| {
+            *reply.0.lock() = Some(result);
+            reply.1.notify_one();
+        };
+        self.submit(batch, Box::new(done));
+        if self.in_completion() {
+            self.commit_waiting();
+        }
+        let mut result = answer.0.lock();
+        loop {
+            match result.take() {
+                Some(result) => return result,
+                None => answer.1.wait(&mut result),
+            }
+        }
+    }
+
+    /// If so, the caller has the lead, and waiting would be waiting for itself.
+    fn in_completion(&self) -> bool {
+        self.thread.is_current()
     }
 
     /// Gives up the lead if nobody waits.
@@ -91,13 +113,16 @@ impl Committer {
         let this = self.clone();
         self.thread.execute(crate::executor::guarded(move |_ran| {
             while this.has_more() {
-                let waiting = std::mem::take(&mut this.queue.lock().waiting);
-                this.commit_group(waiting);
+                this.commit_waiting();
             }
         }));
     }
 
-    fn commit_group(&self, group: Vec<(Batch, Completion)>) {
+    fn commit_waiting(&self) {
+        let group = std::mem::take(&mut self.queue.lock().waiting);
+        if group.is_empty() {
+            return;
+        }
         let (batches, completions): (Vec<_>, Vec<_>) = group.into_iter().unzip();
         let results: Vec<_> = match self.commit(&batches) {
             // A small batch, such as an undo, may still fit where the whole group did not.
@@ -116,7 +141,8 @@ impl Committer {
     fn commit(&self, batches: &[Batch]) -> Result<(), StoreError> {
         // The user's `on_connect` and SQL functions can run in here.
         let committed = catch(|| {
-            let connection = self.database.writer()?;
+            let database = self.database.upgrade().expect("the store is open");
+            let connection = Sqlite(database).writer()?;
             let session = connection.session();
             match batches.iter().all(|batch| batch.lazy) {
                 true => without_sync(session, || transact(session, batches)),

@@ -35,10 +35,10 @@ pub(super) use tables::apply;
 pub struct SqliteStore(Arc<Shared>);
 
 struct Shared {
+    /// `None` if the store is read-only. It is dropped first, as its last commits need the database.
+    owner: Option<Owner>,
     database: Sqlite,
     claims: Claims,
-    /// `None` if the store is read-only.
-    owner: Option<Owner>,
 }
 
 struct Owner {
@@ -48,7 +48,7 @@ struct Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.committer.finish();
+        self.committer.close();
     }
 }
 
@@ -72,7 +72,7 @@ impl SqliteStore {
                 ))
             })?;
         let owner = Owner {
-            committer: Committer::new(database.clone()),
+            committer: Committer::new(database),
             _lock: lock,
         };
         let store = Self::with(database.clone(), Some(owner));
