@@ -200,6 +200,7 @@ fn a_bad_connection_string_is_explained_without_any_part_of_its_password() {
             "`sslrootcert`",
         ),
         ("postgres://app:XYZZY@HERE:PORT/XYZZY@HERE/shop", "%40"),
+        ("postgres://HERE:PORT/shop?password=a@HERE:PORT", "%40"),
     ] {
         let text = text
             .replace("HERE", "127.0.0.1")

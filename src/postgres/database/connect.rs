@@ -118,9 +118,12 @@ fn parse(text: &str) -> Result<Config, DatabaseError> {
              \"host=localhost user=app dbname=shop\" or \"postgres://app@localhost/shop\""
         ))
     };
-    if text.starts_with("postgres") && text.matches('@').count() > 1 {
+    // The driver takes all that follows a URL's first @ for the host and the rest.
+    let misplaced =
+        |(before, after): (&str, &str)| before.contains("password=") || after.contains('@');
+    if text.starts_with("postgres") && text.split_once('@').is_some_and(misplaced) {
         return Err(refuse(
-            "it has more than one @, so write those in names and passwords as %40",
+            "it has an @ in a name or a password, so write that as %40",
         ));
     }
     let config: Config = text
