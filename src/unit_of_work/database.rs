@@ -86,6 +86,19 @@ pub trait Markers: Database {
         text: &str,
     ) -> Result<Option<String>, DatabaseError>;
 
+    /// Changes the text of a marker that is there, in the connection's transaction.
+    ///
+    /// Replace this if the removal can conflict with units that write other markers.
+    fn rewrite_marker(
+        &self,
+        connection: &mut Self::Connection,
+        key: &str,
+        text: &str,
+    ) -> Result<(), DatabaseError> {
+        self.unmark(connection, key)?;
+        self.mark(connection, key, text).map(drop)
+    }
+
     /// Removes a marker in the connection's transaction.
     fn unmark(&self, connection: &mut Self::Connection, key: &str) -> Result<(), DatabaseError>;
 }

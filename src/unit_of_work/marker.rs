@@ -22,6 +22,11 @@ impl Marker {
         Ok(database.mark(connection, &self.0, text)?)
     }
 
+    pub fn rewrite<B: Markers>(&self, unit: &mut Unit<B>, text: &str) -> Result<(), BoxError> {
+        let (database, connection) = unit.parts();
+        Ok(database.rewrite_marker(connection, &self.0, text)?)
+    }
+
     pub fn remove<B: Markers>(&self, unit: &mut Unit<B>) -> Result<(), BoxError> {
         let (database, connection) = unit.parts();
         Ok(database.unmark(connection, &self.0)?)

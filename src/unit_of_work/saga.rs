@@ -67,7 +67,7 @@ pub trait UnitActions<D, B: Database>: Send + Sync + 'static {
         unit: &mut Unit<B>,
         cx: &mut Context<D, String>,
     ) -> Result<(), BoxError> {
-        Ok(())
+        cx.has_no_undo()
     }
 }
 

@@ -135,8 +135,7 @@ impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
             let after = text::write(data)?;
             if after != before {
                 text::prove::<D>(&after)?;
-                marker.remove(&mut unit)?;
-                marker.add(&mut unit, &after)?;
+                marker.rewrite(&mut unit, &after)?;
             }
             if let Err(error) = unit.commit_in_place() {
                 let settled = match error.kind() {
@@ -166,18 +165,29 @@ impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
         }
     }
 
-    fn undo(&self, data: &mut D, cx: &Context<D, I>) -> Result<(), BoxError> {
+    fn undo(&self, data: &mut D, cx: &mut Context<D, I>) -> Result<(), BoxError> {
         self.attempts(data, |data, _| {
             let (marker, mut unit) = (Marker::of(cx), self.units.begin()?);
-            if let (Some(after), Some(undo)) = (marker.add(&mut unit, "")?, &self.undo) {
-                if cx.is_partial() {
-                    restore(data, &after)?;
-                }
-                undo(data, &mut unit, cx)?;
+            let committed = marker.add(&mut unit, "")?;
+            if let Some(after) = committed.as_ref().filter(|_| cx.is_partial()) {
+                restore(data, after)?;
             }
-            marker.remove(&mut unit)?;
+            match (committed, &self.undo) {
+                (Some(_), Some(undo)) => {
+                    undo(data, &mut unit, cx)?;
+                    marker.remove(&mut unit)?;
+                }
+                // A recovery may come to this step again, and must find it done. By then the
+                // marker's data would overwrite what earlier steps have set anew.
+                (Some(_), None) if cx.is_recovered() => marker.rewrite(&mut unit, "")?,
+                _ => marker.remove(&mut unit)?,
+            }
             Ok(unit.commit()?)
-        })
+        })?;
+        match self.undo {
+            Some(_) => Ok(()),
+            None => cx.has_no_undo(),
+        }
     }
 
     /// Retries conflicts, and rolls the data back along with each unit that fails.

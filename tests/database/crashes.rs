@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use holdfast::store::{Claims, Key, Record, Store, StoreError, Write};
-use holdfast::{BoxError, Journal, Outcome, Recovery, Transaction, UnitFactory};
+use holdfast::{BoxError, Journal, Outcome, Recovery, Step, Transaction, UnitFactory};
 
 use crate::backend::{Backend, Fixture, insert};
 use crate::common::{Child, child_argument, say};
@@ -148,6 +148,23 @@ fn two_steps<B: Backend>(world: &World<B>) -> Transaction<Calls, i64> {
     steps.store(world.store()).build().unwrap()
 }
 
+/// Notes whether it is being run again, and then inserts with no undo. A repeat would fail.
+fn without_undo<B: Backend>(world: &World<B>) -> Transaction<(bool, u32), i64> {
+    let first = Step::new(0, |(again, _): &mut (bool, u32), cx| {
+        *again = cx.is_recovered();
+        Ok(())
+    });
+    let once = world
+        .units
+        .step(1, |(_, count): &mut (bool, u32), unit, _| {
+            *count += 1;
+            insert(unit, 1)
+        });
+    let steps = [first, once.build(), Step::new(2, |_, _| Ok(()))];
+    let steps = Transaction::builder("once").steps(steps);
+    steps.store(world.store()).build().unwrap()
+}
+
 const ACCOUNTS: i64 = 8;
 const IDS_PER_LIFE: i64 = 1_000_000;
 
@@ -266,6 +283,22 @@ on_both! {
             let undone = seen.iter().filter(|outcome| **outcome != Outcome::Success).count();
             assert_eq!((seen.len(), undone), (6, if mode == Recovery::Undo { 4 } else { 0 }));
         }
+    }
+
+    fn a_restart_does_not_repeat_a_step_in_a_unit_that_has_no_undo<B>() {
+        if let Some((world, points)) = World::<B>::in_child() {
+            return run_in_child(without_undo(&world), (false, 0), points);
+        }
+        let db = Fixture::<B>::new();
+        let (world, mut restarted) = (World::of(&db), Vec::new());
+        at_every_point(&db, || {
+            if let Some(report) = without_undo(&world).recover(Recovery::Restart).unwrap().pop() {
+                let (again, count) = report.into_result().unwrap();
+                assert_eq!((count, db.items(), db.markers()), (1, vec![1], 0));
+                restarted.push(again);
+            }
+        });
+        assert_eq!(restarted, [true, true, true, true, true, true, false, false]);
     }
 
     fn concurrent_transfers_killed_a_hundred_times_keep_the_total_and_no_stray_effect<B>() {

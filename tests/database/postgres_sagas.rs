@@ -1,12 +1,13 @@
 //! Sagas and steps whose PostgreSQL connection fails them.
 
+use std::sync::Barrier;
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 use holdfast::postgres::Postgres;
 use holdfast::store::MemoryStore;
 use holdfast::unit_of_work::Markers;
-use holdfast::{Isolation, Outcome, Recovery, Report, Transaction, UnitFactory};
+use holdfast::{Isolation, Outcome, Recovery, Report, Retry, Transaction, UnitFactory};
 
 use crate::backend::{Backend, Fixture, ITEMS, NONE, insert};
 use crate::common::{PATIENCE, next};
@@ -208,4 +209,28 @@ fn a_saga_may_be_stored_in_its_own_database_even_with_one_pooled_connection() {
         .store(store);
     saga.build().unwrap().run(vec![]).into_result().unwrap();
     assert_eq!((db.items(), db.markers()), (vec![1], 0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn markers_do_not_make_unrelated_serializable_steps_conflict() {
+    let db = Fixture::<Postgres>::new();
+    db.units.database().prepare_markers().unwrap();
+    // Known to be small, as it soon is in use, the table is scanned whole by any statement that reads.
+    db.sql("INSERT INTO holdfast_markers VALUES ('', ''); ANALYZE holdfast_markers");
+    let units = db.units.clone().isolation(Isolation::Serializable);
+    let (units, both) = (units.retry(Retry::never()), Barrier::new(2));
+    let step = units.step("own row", move |n: &mut i64, unit, _| {
+        both.wait();
+        *n += 10;
+        insert(unit, *n)
+    });
+    let steps = Transaction::builder("apart").step(step.build());
+    let steps = &steps.build().unwrap();
+    std::thread::scope(|scope| {
+        for n in [1, 2] {
+            scope.spawn(move || steps.run(n).into_result().unwrap());
+        }
+    });
+    assert_eq!(db.items(), [11, 12]);
 }

@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::channel;
 
-use holdfast::store::MemoryStore;
+use holdfast::store::{Change, MemoryStore, Reason, Store, Write};
 use holdfast::transaction::Context;
 use holdfast::unit_of_work::UnitActions;
 use holdfast::{BoxError, Outcome, Recovery, Retry, Unit};
@@ -131,6 +131,26 @@ on_both! {
         assert_eq!(db.items(), [1]);
     }
 
+    fn a_step_type_without_an_undo_keeps_its_key_through_a_restart<B>() {
+        struct Keyed;
+        impl<B: Backend> UnitActions<Calls, B> for Keyed {
+            fn action(&self, calls: &mut Calls, _: &mut Unit<B>, cx: &mut Context<Calls, String>) -> Result<(), BoxError> {
+                note(calls, cx.idempotency_key())
+            }
+        }
+        let (db, store, crashed) = (Fixture::<B>::new(), MemoryStore::new(), MemoryStore::new());
+        let (from, to) = (store.clone(), crashed.clone());
+        let saga = || db.units.saga("keyed").step_of(Keyed);
+        // What a crash in the second step would leave.
+        let first = saga().outside_step(move |_, _| {
+            let runs = from.list("run:keyed")?.into_iter();
+            Ok(to.write(runs.map(|(key, run)| Write::new(key, Change::Put(run), Reason::Start)).collect())?)
+        });
+        let key = first.store(store).build().unwrap().run(vec![]).into_result().unwrap().remove(0);
+        let again = saga().outside_step(|_, _| Ok(())).store(crashed).build().unwrap();
+        assert_eq!(calls(&again.recover(Recovery::Restart).unwrap()[0]), format!("{key} {key}"));
+    }
+
     fn callback_runs_that_wait_for_a_connection_do_not_starve_those_that_hold_one<B>() {
         let db = Fixture::<B>::new();
         let journal = holdfast::Journal::open(db.folder.path().join("journal")).unwrap();
@@ -156,7 +176,6 @@ on_both! {
 #[cfg(feature = "sqlite")]
 fn a_store_in_the_units_own_sqlite_file_is_refused_before_any_step() {
     use holdfast::sqlite::{Sqlite, SqliteStore};
-    use holdfast::store::Store;
 
     let db = Fixture::<Sqlite>::new();
     let same_file = SqliteStore::open(db.folder.path().join("./test.db")).unwrap();

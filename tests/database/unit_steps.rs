@@ -39,6 +39,14 @@ on_both! {
         assert_eq!((db.items(), db.markers()), (vec![3], 0));
     }
 
+    fn a_step_without_an_undo_keeps_its_work_and_leaves_no_marker_when_the_run_fails<B>() {
+        let db = Fixture::<B>::new();
+        let kept = db.units.step(1, |_: &mut (), unit, _| insert(unit, 1)).build();
+        let steps = Transaction::builder("kept").steps([kept, Step::new(2, |_, _| Err("no".into()))]);
+        assert_eq!(steps.build().unwrap().run(()).outcome(), Outcome::Failed);
+        assert_eq!((db.items(), db.markers()), (vec![1], 0));
+    }
+
     fn a_conflict_is_retried_from_the_data_as_it_was<B>() {
         let (db, first) = (Fixture::<B>::new(), AtomicBool::new(true));
         let step = db.units.step("count", move |count: &mut i64, unit, _| {

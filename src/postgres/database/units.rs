@@ -130,6 +130,21 @@ impl Markers for Postgres {
         })
     }
 
+    /// An `UPDATE` or `DELETE` reads the table, so serializable units would conflict over it.
+    fn rewrite_marker(
+        &self,
+        connection: &mut PostgresConnection,
+        key: &str,
+        text: &str,
+    ) -> Result<(), DatabaseError> {
+        let upsert = "INSERT INTO holdfast_markers VALUES ($1, $2) \
+                      ON CONFLICT (key) DO UPDATE SET value = $2";
+        connection
+            .execute_typed(upsert, &[as_text(&key), as_text(&text)])
+            .map(drop)
+            .map_err(|error| failure("cannot write to holdfast_markers", error))
+    }
+
     fn unmark(&self, connection: &mut PostgresConnection, key: &str) -> Result<(), DatabaseError> {
         let removed = connection.execute_typed(
             "DELETE FROM holdfast_markers WHERE key = $1",
