@@ -34,6 +34,7 @@ struct Watch {
 }
 
 impl Control {
+    #[inline]
     pub fn new(id: JobId) -> Self {
         let (JobId::Memory(number) | JobId::Stored(number)) = id;
         Self {
@@ -66,6 +67,7 @@ impl Control {
         self.slot.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub fn set_slot(&self, slot: Slot) {
         self.slot.store(slot, Ordering::Relaxed);
     }
@@ -74,10 +76,12 @@ impl Control {
         self.attempts.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub fn set_attempts(&self, attempts: u32) {
         self.attempts.store(attempts, Ordering::Relaxed);
     }
 
+    #[inline]
     pub fn is_stopped(&self) -> bool {
         self.stop.load(Ordering::SeqCst)
     }
@@ -112,6 +116,7 @@ impl Control {
         Some(ENDS[usize::from(place)])
     }
 
+    #[inline]
     pub fn end(&self, state: JobState) {
         let ended = (1..).zip(ENDS).find(|(_, end)| *end == state);
         self.ended

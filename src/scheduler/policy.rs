@@ -47,6 +47,7 @@ pub(super) enum Next {
 
 impl Tally {
     /// Counts an attempt's result. `now` is on the plan's timeline, and is asked only with a plan.
+    #[inline]
     pub fn next(
         &mut self,
         attempt: Attempt,

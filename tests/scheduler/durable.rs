@@ -87,7 +87,8 @@ on_every_store! {
         ran.sort_unstable();
         assert_eq!(ran, (0..3000).collect::<Vec<_>>());
         let kept = || scheduler.stored().unwrap().history(usize::MAX).unwrap().len();
-        eventually(|| (50..=100).contains(&kept()));
+        // A queue may prune whole batches of up to 1,024.
+        eventually(|| (50..1200).contains(&kept()));
         assert_eq!(jobs[0].wait().unwrap(), JobState::Gone);
     }
 

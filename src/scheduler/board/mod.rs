@@ -3,6 +3,7 @@
 //! A waiting job is named by one ticket, in a timer heap, a lane or a serial line. Removing a job
 //! leaves its ticket stale, which costs no search; stale tickets are swept when they outnumber jobs.
 
+mod census;
 mod lane;
 #[cfg(test)]
 mod tests;
@@ -11,6 +12,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 
+use census::{Census, Counts};
 pub(super) use lane::Lane;
 
 use super::Priority;
@@ -87,35 +89,6 @@ impl<B> Entry<B> {
     }
 }
 
-/// How many jobs there are of each sort.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Counts {
-    pub all: usize,
-    /// Those that waiting for all jobs waits for.
-    pub awaited: usize,
-    pub running: usize,
-    /// Those of this process's own that are waiting, due, and running.
-    pub own_waiting: usize,
-    pub own_ready: usize,
-    pub own_running: usize,
-}
-
-impl Counts {
-    /// Counts the entry in (1) or out (-1).
-    fn add<B>(&mut self, entry: &Entry<B>, sign: isize) {
-        let (own, running) = (!entry.stored, entry.place == Place::Running);
-        let add = |count: &mut usize, counted: bool| {
-            *count = count.wrapping_add_signed(sign * isize::from(counted));
-        };
-        add(&mut self.all, true);
-        add(&mut self.awaited, entry.is_awaited());
-        add(&mut self.running, running);
-        add(&mut self.own_waiting, own && !running);
-        add(&mut self.own_ready, own && entry.place == Place::Ready);
-        add(&mut self.own_running, own && running);
-    }
-}
-
 /// Every job of one scheduler that is in memory. `B` is what the driver runs.
 pub(super) struct Board<B> {
     entries: Vec<Option<Entry<B>>>,
@@ -125,7 +98,7 @@ pub(super) struct Board<B> {
     lines: HashMap<Serial, VecDeque<Ticket>>,
     pub lanes: Vec<Lane>,
     pub paused: bool,
-    counts: Counts,
+    census: Census,
     tickets: u64,
     stale: usize,
     sooner: bool,
@@ -145,7 +118,7 @@ impl<B> Board<B> {
             lines: HashMap::new(),
             lanes,
             paused: false,
-            counts: Counts::default(),
+            census: Census::default(),
             tickets: 0,
             stale: 0,
             sooner: false,
@@ -153,7 +126,11 @@ impl<B> Board<B> {
     }
 
     pub fn counts(&self) -> Counts {
-        self.counts
+        self.census.counts()
+    }
+
+    pub fn len(&self) -> usize {
+        self.entries.len() - self.free.len()
     }
 
     pub fn get(&self, slot: Slot) -> Option<&Entry<B>> {
@@ -189,7 +166,7 @@ impl<B> Board<B> {
             lane: terms.lane,
             dormant: turn.dormant,
         };
-        self.counts.add(&entry, 1);
+        self.census.add(&entry, 1);
         self.entries[slot as usize] = Some(entry);
         if !behind {
             self.place(slot);
@@ -276,7 +253,7 @@ impl<B> Board<B> {
     /// Takes a job off the board, wherever it is.
     pub fn remove(&mut self, slot: Slot) -> Option<B> {
         let entry = self.entries.get_mut(slot as usize)?.take()?;
-        self.counts.add(&entry, -1);
+        self.census.add(&entry, -1);
         self.free.push(slot);
         if let Some(key) = entry.serial.filter(|_| entry.place != Place::Line) {
             self.pass_turn(&key);
@@ -286,7 +263,7 @@ impl<B> Board<B> {
             Place::Aside => {}
             Place::Line | Place::Timer | Place::Ready => self.stale += 1,
         }
-        if self.stale > self.counts.all + 64 {
+        if self.stale > self.len() + 64 {
             self.sweep();
         }
         Some(entry.body)
@@ -324,7 +301,7 @@ impl<B> Board<B> {
 
     /// Gives back the room that a past backlog took, if no job is left.
     pub fn shrink(&mut self) {
-        if self.counts.all == 0 && self.entries.len() > 4096 {
+        if self.len() == 0 && self.entries.len() > 4096 {
             self.sweep();
             (self.entries, self.free, self.timers, self.lines) = Default::default();
             let lanes = self.lanes.iter_mut();
@@ -341,9 +318,9 @@ impl<B> Board<B> {
     fn change<T>(&mut self, slot: Slot, change: impl FnOnce(&mut Entry<B>) -> T) -> T {
         let entry = self.entries[slot as usize].as_mut();
         let entry = entry.expect("the slot of a job on the board");
-        self.counts.add(entry, -1);
+        self.census.add(entry, -1);
         let answer = change(entry);
-        self.counts.add(entry, 1);
+        self.census.add(entry, 1);
         answer
     }
 

@@ -106,7 +106,7 @@ fn check(board: &Board<u32>, model: &Model) {
     let count = |counted: &dyn Fn(&Job) -> bool| model.jobs.iter().filter(|it| counted(it)).count();
     let asleep = |job: &Job| job.turn.dormant && model.has_turn(job) && !model.is_due(job);
     let counts = board.counts();
-    assert_eq!(counts.all, model.jobs.len());
+    assert_eq!(board.len(), model.jobs.len());
     assert_eq!(counts.running, count(&|job| job.running));
     assert_eq!(
         counts.own_waiting,
@@ -139,7 +139,7 @@ fn check(board: &Board<u32>, model: &Model) {
             .iter()
             .map(|timers| timers.len())
             .sum::<usize>();
-    assert!(tickets <= 2 * counts.all + 64, "stale tickets are swept");
+    assert!(tickets <= 2 * board.len() + 64, "stale tickets are swept");
 }
 
 #[test]
@@ -227,10 +227,6 @@ fn the_board_agrees_with_a_plain_list() {
             board.remove(slot);
             board.advance(model.now);
         }
-        assert_eq!(
-            (board.counts().all, board.lines.len()),
-            (0, 0),
-            "seed {seed}"
-        );
+        assert_eq!((board.len(), board.lines.len()), (0, 0), "seed {seed}");
     }
 }

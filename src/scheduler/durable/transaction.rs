@@ -139,11 +139,7 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
             Status::SetAside => return Err(permanent(report.to_string())),
             Status::Stuck | Status::Ended(Outcome::Stuck) => return Err(report.to_string().into()),
         };
-        close(
-            self,
-            job,
-            result.as_ref().map_err(|error| summary(error)).copied(),
-        )?;
+        close(self, job, result.as_ref().map_err(summary).copied())?;
         result
     }
 

@@ -11,7 +11,7 @@ use crossbeam::utils::CachePadded;
 
 use super::{State, Work};
 use crate::scheduler::SchedulerError;
-use crate::scheduler::board::{Terms, Turn};
+use crate::scheduler::board::{Slot, Terms, Turn};
 use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -66,12 +66,17 @@ impl Inbox {
         Ok(jobs.len() == 1)
     }
 
+    #[inline]
     pub fn is_empty(&self, state: &State) -> bool {
         state.arrived.is_empty() && !self.filled.load(Ordering::SeqCst)
     }
 
     pub fn move_some(&self, state: &mut State) {
         self.collect(state);
+        // Writing to each in a tight loop fetches them from the scheduling core all at once.
+        for work in state.arrived.iter().take(Self::FEW) {
+            work.control().set_slot(Slot::MAX);
+        }
         put_on_board(state, Self::FEW);
     }
 

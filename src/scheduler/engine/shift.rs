@@ -23,6 +23,7 @@ pub(in crate::scheduler) struct Shift<'a> {
 }
 
 /// Leave to make an attempt.
+#[derive(Default)]
 pub(in crate::scheduler) struct Admitted<'a> {
     permit: Option<Permit>,
     /// Set if this is the breaker's trial. The lane's other jobs ask again once it is over, so this
@@ -54,10 +55,17 @@ impl<'a> Shift<'a> {
     }
 
     /// Asks the lane's breaker, if it has one. A refusal holds the lane for as long as it says.
+    #[inline]
     pub fn admit(&self) -> Option<Admitted<'a>> {
+        if self.lane == 0 {
+            return Some(Admitted::default());
+        }
+        self.ask_breaker()
+    }
+
+    fn ask_breaker(&self) -> Option<Admitted<'a>> {
         let Some(breaker) = self.engine.kinds.breaker_of(self.lane) else {
-            let (permit, trial) = (None, None);
-            return Some(Admitted { permit, trial });
+            return Some(Admitted::default());
         };
         let asked = micros(self.engine.clock.monotonic());
         match breaker.permit() {

@@ -55,7 +55,7 @@ impl Engine {
             summon = spare && (work || (!kept && state.board.deadlines().next().is_some()));
             rouse = usize::from(work && !spare);
         }
-        if sooner || state.board.counts().all == 0 {
+        if sooner || state.board.len() == 0 {
             rouse = state.timekeepers.len();
         }
         let mut roused = [None, None];
