@@ -1,9 +1,9 @@
 //! A connection on a thread of its own, so that a caller can stop waiting for a silent server.
 
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, bounded};
 use postgres::error::{Severity, SqlState};
 use postgres::{Client, Row};
 
@@ -41,7 +41,7 @@ pub(super) struct Failure {
 pub(super) struct Task(Request);
 
 pub(super) struct Link {
-    tasks: Sender<Task>,
+    tasks: SyncSender<Task>,
     answers: Receiver<Answer>,
     sound: bool,
 }
@@ -64,8 +64,8 @@ impl Task {
 impl Link {
     /// The thread keeps `census` until the connection is closed.
     pub fn new(mut client: Client, census: Arc<()>) -> Result<Self, DatabaseError> {
-        let (tasks, inbox) = bounded::<Task>(1);
-        let (outbox, answers) = bounded(1);
+        let (tasks, inbox) = sync_channel::<Task>(1);
+        let (outbox, answers) = sync_channel(1);
         thread::spawn("holdfast-postgres", move || {
             for task in inbox {
                 let _ = outbox.send(task.0(&mut client));

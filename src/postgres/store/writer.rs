@@ -81,7 +81,7 @@ impl<R: Request> Writer<R> {
 
     /// Gives a closure that waits for the request's end.
     pub fn start(&self, request: R) -> impl FnOnce() -> End<R> {
-        let (done, answer) = crossbeam::channel::bounded(1);
+        let (done, answer) = std::sync::mpsc::sync_channel(1);
         self.submit(request, Box::new(move |ended| drop(done.send(ended))));
         move || answer.recv().map_err(StoreError::other)?
     }
