@@ -125,6 +125,9 @@ pub mod postgres;
 #[cfg(feature = "sqlite")]
 pub mod sqlite;
 
+#[cfg(all(doctest, feature = "cli"))]
+mod manual;
+
 pub use breaker::{Breaker, BreakerState, CallError};
 pub use error::{BoxError, Panic, nothing_happened, permanent};
 pub use journal::Journal;
