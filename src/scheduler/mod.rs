@@ -192,16 +192,17 @@ fn shut_down(engine: &Arc<Engine>, deadline: Option<Duration>) -> bool {
     if engine.is_inside() {
         return false;
     }
-    let idle = engine.wait(Until::Idle, deadline);
-    if !idle {
+    let ended = engine.wait(Until::Idle, deadline)
+        && Durable::of(engine).map_or(true, |durable| durable.wait_stopped(deadline));
+    if !ended {
         engine.abort();
     }
-    idle && Durable::of(engine).map_or(true, |durable| durable.wait_stopped(deadline))
+    ended
 }
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        if !self.engine.is_closed() {
+        if !self.engine.is_aborted() {
             shut_down(&self.engine, None);
         }
     }

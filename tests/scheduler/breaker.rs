@@ -8,6 +8,7 @@ use holdfast::scheduler::*;
 use holdfast::testing::ManualClock;
 use holdfast::{BoxError, Breaker, BreakerState, Retry, permanent};
 
+use crate::common::PATIENCE;
 use crate::stores::AnyStore;
 use crate::support::*;
 
@@ -154,6 +155,42 @@ fn closing_the_breaker_by_hand_releases_the_jobs(store: Option<AnyStore>) {
     rig.breaker.force(BreakerState::Closed);
     rig.scheduler.wait_all();
     assert_eq!(rig.calls.len(), 3);
+}
+
+#[test]
+fn a_shutdown_does_not_wait_for_a_breaker_that_opens_meanwhile() {
+    let rig = Rig::new(None, 1, 1);
+    let (release, _) = occupy(&rig.scheduler);
+    (0..5).for_each(|number| rig.schedule(number, Priority::Medium));
+    let tomorrow = rig.scheduler.job(|_| Ok(())).delay(DAY).schedule().unwrap();
+    std::thread::scope(|scope| {
+        let ended = scope.spawn(|| rig.scheduler.shutdown(PATIENCE));
+        tomorrow.wait();
+        drop(release);
+        assert!(ended.join().unwrap());
+    });
+    assert_eq!(rig.calls.read(), [0]);
+}
+
+on_every_store! {
+    fn a_job_that_hangs_from_before_the_outage_does_not_put_off_the_trial(store) {
+        let (clock, calls) = (ManualClock::new(), Log::default());
+        let breaker = Breaker::builder("api").reset_timeout(MINUTE).clock(clock.clone()).build().unwrap();
+        let handler = calls.handler_with(|number, cx| {
+            if number == 0 {
+                cx.stop_token().wait();
+            }
+            Ok(())
+        });
+        let scheduler = durable(&store, &clock).workers(2).breaker(&NUMBER, breaker.clone());
+        let scheduler = scheduler.handle(&NUMBER, handler).build().unwrap();
+        scheduler.durable(&NUMBER, &0).schedule().unwrap();
+        eventually(|| calls.len() == 1);
+        breaker.force(BreakerState::Open);
+        let trial = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        clock.advance(MINUTE);
+        assert_eq!(trial.wait_timeout(PATIENCE).unwrap(), Some(JobState::Succeeded));
+    }
 }
 
 macro_rules! of_both_sorts {

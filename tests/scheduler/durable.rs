@@ -9,7 +9,7 @@ use holdfast::scheduler::*;
 use holdfast::testing::ManualClock;
 use holdfast::{Retry, permanent};
 
-use crate::common::next;
+use crate::common::{PATIENCE, next};
 use crate::support::*;
 
 /// Waits until the job has made this many attempts and waits for its time.
@@ -268,5 +268,42 @@ on_every_store! {
         assert_eq!(scheduler.snapshot().unwrap(), []);
         let never = job("").delay(Duration::MAX).schedule().unwrap();
         assert_eq!(never.state().unwrap(), JobState::Scheduled);
+    }
+}
+
+on_every_store! {
+    fn jobs_that_wait_for_the_limit_of_their_kind_leave_the_workers_to_other_kinds(store) {
+        const OTHER: Kind<u32> = Kind::new("other");
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let handler = log.handler_with(|number, cx| {
+            if number == 20 {
+                cx.stop_token().wait();
+            }
+            Ok(())
+        });
+        let scheduler = durable(&store, &clock).workers(2).limit(&NUMBER, 1).handle(&NUMBER, handler);
+        let scheduler = scheduler.handle(&OTHER, |_, _| Ok(())).build().unwrap();
+        scheduler.schedule_batch((0..200).map(|number| scheduler.durable(&NUMBER, &number))).unwrap();
+        eventually(|| log.len() == 21);
+        for number in 0..3 {
+            let other = scheduler.durable(&OTHER, &number).schedule().unwrap();
+            assert_eq!(other.wait_timeout(PATIENCE).unwrap(), Some(JobState::Succeeded));
+        }
+        let jobs = || scheduler.snapshot().unwrap().into_iter();
+        eventually(|| jobs().filter(|job| job.state == JobState::Running).count() == 1);
+    }
+
+    fn registering_a_recurring_job_while_it_runs_takes_the_new_period_and_priority(store) {
+        let clock = ManualClock::new();
+        let scheduler = durable(&store, &clock).handle(&NUMBER, |number, cx| {
+            cx.scheduler().durable(&NUMBER, &number).every(HOUR).priority(Priority::High).schedule()?;
+            Ok(())
+        });
+        let scheduler = scheduler.build().unwrap();
+        scheduler.durable(&NUMBER, &0).every(DAY).schedule().unwrap();
+        clock.advance(DAY);
+        scheduler.wait_all();
+        let info = &scheduler.snapshot().unwrap()[0];
+        assert_eq!((info.priority, info.due), (Priority::High, Some(clock.now() + HOUR)));
     }
 }

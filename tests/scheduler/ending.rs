@@ -119,3 +119,38 @@ fn a_job_can_drop_the_last_clone_of_its_scheduler() {
     let states = jobs.map(|job| job.unwrap().wait_timeout(PATIENCE));
     assert_eq!(states, [Some(JobState::Succeeded); 2]);
 }
+
+#[test]
+fn a_drop_waits_for_the_shutdown_that_a_job_began() {
+    let ((scheduler, _), (began, has_begun)) = (on_manual_clock(1), mpsc::channel());
+    let job = scheduler.job(move |cx| {
+        began.send(cx.scheduler().shutdown(PATIENCE))?;
+        Ok(cx.stop_token().wait_timeout(Duration::from_millis(100)))
+    });
+    let job = job.schedule().unwrap();
+    assert!(!next(&has_begun));
+    drop(scheduler);
+    assert_eq!(job.state(), JobState::Succeeded);
+}
+
+#[test]
+fn a_job_that_waits_for_all_jobs_does_not_wait_for_those_scheduled_during_a_pause() {
+    let ((scheduler, _), (lent, has_lent)) = (on_manual_clock(1), mpsc::channel());
+    let (release, released) = mpsc::channel::<()>();
+    scheduler.pause();
+    let waiter = scheduler.job(|cx| Ok(cx.scheduler().wait_all_timeout(PATIENCE)));
+    let waiter = waiter.schedule().unwrap();
+    let other = scheduler.job(move |_| {
+        lent.send(())?;
+        let _ = released.recv();
+        Ok(())
+    });
+    other.schedule().unwrap();
+    scheduler.resume();
+    next(&has_lent);
+    assert_eq!(waiter.wait_timeout(Duration::from_millis(20)), None);
+    scheduler.pause();
+    scheduler.job(|_| Ok(())).schedule().unwrap();
+    drop(release);
+    assert!(waiter.join().unwrap());
+}

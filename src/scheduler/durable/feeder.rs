@@ -36,14 +36,51 @@ pub(super) struct Mailbox {
 
 pub(super) struct Feeder {
     durable: Arc<Durable>,
-    /// The leases that have not ended, oldest first, and how many each handler has.
+    /// The leases that have not ended, oldest first.
     held: BTreeMap<u64, Arc<Leased>>,
-    held_of: Vec<usize>,
+    /// One for each handler.
+    shares: Vec<Share>,
     leases: u64,
     unrecorded: Vec<Settlement>,
     ahead: Ahead,
     last_progress: Instant,
     failures: u32,
+}
+
+/// One handler's part of the leases.
+struct Share {
+    lane: usize,
+    limit: usize,
+    held: usize,
+    /// Whether its breaker was open or half-open when the round began.
+    trying: bool,
+    /// The lease that is to be the breaker's trial. Older ones may hang, and do not stand for it.
+    trial: Option<u64>,
+}
+
+impl Share {
+    fn is_refused(&self, state: &State) -> bool {
+        state.board.lanes[self.lane].held_until().is_some()
+    }
+
+    /// How many more it can take.
+    fn room(&self, state: &State, ahead: usize) -> usize {
+        if self.is_refused(state) {
+            0
+        } else if self.trying {
+            usize::from(self.trial.is_none() && self.held < self.limit)
+        } else {
+            self.limit.saturating_add(ahead).saturating_sub(self.held)
+        }
+    }
+
+    /// How many will not start soon.
+    fn surplus(&self, state: &State, ahead: usize) -> usize {
+        match self.is_refused(state) {
+            true => self.held,
+            false => self.held.saturating_sub(self.limit.saturating_add(ahead)),
+        }
+    }
 }
 
 /// When to look again, if nothing happens.
@@ -59,9 +96,16 @@ impl Feeder {
     const GATHER: Duration = Duration::from_millis(1);
 
     pub fn new(durable: Arc<Durable>) -> Self {
+        let shares = durable.handlers.iter().map(|(kind, _)| Share {
+            lane: kind.lane.into(),
+            limit: kind.settings.limit.unwrap_or(usize::MAX),
+            held: 0,
+            trying: false,
+            trial: None,
+        });
         Self {
             held: BTreeMap::new(),
-            held_of: vec![0; durable.handlers.len()],
+            shares: shares.collect(),
             leases: 0,
             unrecorded: Vec::new(),
             ahead: Ahead::default(),
@@ -114,7 +158,9 @@ impl Feeder {
             .learn(mail.ran, mail.busy, self.durable.engine.workers);
         for (number, settlement) in mail.settled {
             if let Some(leased) = self.held.remove(&number) {
-                self.held_of[leased.handler] -= 1;
+                let share = &mut self.shares[leased.handler];
+                share.held -= 1;
+                share.trial.take_if(|trial| *trial == number);
             }
             self.unrecorded.push(settlement);
         }
@@ -123,21 +169,16 @@ impl Feeder {
     fn round(&mut self) -> Result<Rest, StoreError> {
         let engine = &self.durable.engine.clone();
         // Breakers are asked outside the engine's lock, since their listeners take it.
-        let trying = self.durable.handlers.iter().map(|(kind, _)| {
+        for ((kind, _), share) in self.durable.handlers.iter().zip(&mut self.shares) {
             let breaker = kind.settings.breaker.as_ref();
-            breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed)
-        });
-        let trying: Vec<_> = trying.collect();
+            share.trying = breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed);
+            share.trial = share.trial.filter(|_| share.trying);
+        }
         let (now, surplus, want, hold) = engine.change(|state| {
             let now = engine.advance(state);
             let lanes = state.board.lanes.iter();
             let hold = lanes.filter_map(|lane| lane.held_until()).min();
-            (
-                now,
-                self.take_surplus(state),
-                self.want(state, now, &trying),
-                hold,
-            )
+            (now, self.take_surplus(state), self.want(state, now), hold)
         });
         surplus.into_iter().for_each(abandon);
         let mut rest = Rest {
@@ -195,7 +236,7 @@ impl Feeder {
         workers.saturating_sub(taken + self.held.len())
     }
 
-    fn want(&self, state: &State, now: Now, trying: &[bool]) -> Want {
+    fn want(&self, state: &State, now: Now) -> Want {
         // Only a round that follows quick jobs leases ahead.
         let ahead = if self.unrecorded.is_empty() {
             0
@@ -209,18 +250,9 @@ impl Feeder {
         // After a failure, results are recorded alone: a full store may have room for just those.
         let failing = self.failures > 0 && !self.unrecorded.is_empty();
         let wanting = !(state.closed || state.board.paused || failing);
-        let handlers = self.durable.handlers.iter().zip(trying).zip(&self.held_of);
-        let kinds = handlers.filter_map(|(((kind, _), trying), held)| {
-            let limit = match state.board.lanes[usize::from(kind.lane)].held_until() {
-                Some(_) => 0,
-                None if *trying => 1,
-                None => kind
-                    .settings
-                    .limit
-                    .unwrap_or(usize::MAX)
-                    .saturating_add(ahead),
-            };
-            let most = limit.saturating_sub(*held).min(most.max(1));
+        let handlers = self.durable.handlers.iter().zip(&self.shares);
+        let kinds = handlers.filter_map(|((kind, _), share)| {
+            let most = share.room(state, ahead).min(most.max(1));
             (wanting && most > 0).then(|| (kind.name.clone(), most))
         });
         let kinds: Vec<_> = kinds.collect();
@@ -235,22 +267,24 @@ impl Feeder {
     /// Takes the leased jobs that will not start soon off the board, the newest first.
     fn take_surplus(&self, state: &mut State) -> Vec<Arc<dyn Work>> {
         let workers = self.durable.engine.workers.saturating_add(state.lent());
+        let ahead = 2 * self.ahead.get();
         let keep = match state.board.paused {
             true => 0,
-            false => workers.saturating_add(2 * self.ahead.get()),
+            false => workers.saturating_add(ahead),
         };
         let mut surplus = self.held.len().saturating_sub(keep);
-        let is_held = |lane: u16| state.board.lanes[usize::from(lane)].held_until().is_some();
-        let lanes = self.durable.handlers.iter().map(|(kind, _)| kind.lane);
-        if surplus == 0 && !lanes.into_iter().any(is_held) {
+        let of_kinds = self.shares.iter().map(|share| share.surplus(state, ahead));
+        let mut of_kinds: Vec<_> = of_kinds.collect();
+        if surplus == 0 && of_kinds.iter().all(|surplus| *surplus == 0) {
             return Vec::new();
         }
         let mut slots = Vec::new();
         for leased in self.held.values().rev() {
             let entry = state.find(leased.control());
             let waiting = entry.is_some_and(|entry| entry.place != Place::Running);
-            if waiting && (surplus > 0 || is_held(self.durable.handlers[leased.handler].0.lane)) {
-                surplus = surplus.saturating_sub(1);
+            let of_kind = &mut of_kinds[leased.handler];
+            if waiting && (surplus > 0 || *of_kind > 0) {
+                (surplus, *of_kind) = (surplus.saturating_sub(1), of_kind.saturating_sub(1));
                 slots.push(leased.control().slot());
             }
         }
@@ -266,7 +300,9 @@ impl Feeder {
             let Some((leased, terms, turn)) = Leased::new(&durable, self.leases, lease) else {
                 continue;
             };
-            self.held_of[leased.handler] += 1;
+            let share = &mut self.shares[leased.handler];
+            share.held += 1;
+            share.trial = share.trying.then_some(self.leases);
             self.held.insert(self.leases, leased.clone());
             jobs.push((leased, terms, turn));
         }
@@ -291,7 +327,8 @@ impl Feeder {
 
     fn rest(&self, rest: &Rest) {
         let engine = &self.durable.engine;
-        if self.held.len() > engine.workers {
+        let over_limit = self.shares.iter().any(|share| share.held > share.limit);
+        if over_limit || self.held.len() > engine.workers {
             if !engine.feeder.take() {
                 thread::park_timeout(Ahead::PATIENCE);
                 engine.feeder.take();

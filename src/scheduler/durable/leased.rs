@@ -147,6 +147,7 @@ impl Leased {
         if !matches!(attempt, Attempt::Snoozed(_)) {
             held.notes.error = result.err().map(|error| summary(&error));
         }
+        let plan = plan.map(|plan| held.registered_again(&plan).unwrap_or(plan));
         held.follow(attempt, &retry, plan.as_ref())
     }
 
@@ -199,6 +200,16 @@ impl Held {
     fn is_cancelled(&self) -> bool {
         let Lease { job, stop, .. } = &self.lease;
         job.cancelled || (stop.is_stopped() && self.durable.is_cancelled(job.id))
+    }
+
+    /// Takes in a recurring job's priority as it is stored by now, and gives its plan. A program
+    /// registers its jobs as it starts, which is just when the overdue ones run.
+    fn registered_again(&mut self, plan: &Plan) -> Option<Plan> {
+        let id = plan.is_endless().then_some(self.lease.job.id)?;
+        let job = self.durable.queue.get(id).ok()??;
+        (self.lease.job.priority, self.notes.priority) =
+            (job.priority, Notes::of(&job).ok()?.priority);
+        plan_of(&job).ok()?
     }
 
     /// Records the notes now, and keeps the lease.

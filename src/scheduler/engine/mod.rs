@@ -57,6 +57,8 @@ pub(super) struct Engine {
 pub(super) struct State {
     pub board: Board<Arc<dyn Work>>,
     pub closed: bool,
+    /// A shutdown has missed its deadline, and nobody waits for what still runs.
+    aborted: bool,
     /// The feeder is to be woken when a worker is next free.
     pub feeder_waits: bool,
     reader: Reader,
@@ -110,6 +112,7 @@ impl Engine {
         let state = State {
             board: Board::new(kinds.lane_limits().map(Lane::new).collect()),
             closed: false,
+            aborted: false,
             feeder_waits: false,
             reader: Reader::default(),
             active: 0,
@@ -275,7 +278,12 @@ impl Engine {
 
     /// Gives up every waiting job, and asks the running ones to stop.
     pub fn abort(self: &Arc<Self>) {
+        self.state.lock().aborted = true;
         self.give_up(|_| true);
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.state.lock().aborted
     }
 
     fn give_up(self: &Arc<Self>, also: impl Fn(&Entry<Arc<dyn Work>>) -> bool) {

@@ -78,8 +78,12 @@ impl<'a> Shift<'a> {
             }
             Err(refusal) => {
                 let wait = micros_up(refusal.retry_after().unwrap_or_default());
-                let lanes = &mut self.engine.state.lock().board.lanes;
-                lanes[usize::from(self.lane)].hold(asked.saturating_add(wait), self.releases);
+                let mut state = self.engine.state.lock();
+                // A shutdown waits for the lane's other jobs, so each must get its refusal at once.
+                if !state.closed {
+                    let lane = &mut state.board.lanes[usize::from(self.lane)];
+                    lane.hold(asked.saturating_add(wait), self.releases);
+                }
                 None
             }
         }

@@ -76,7 +76,14 @@ impl Engine {
     }
 
     pub(super) fn wake_waiters(&self, state: &mut State) {
-        if state.waiters.is_empty() || !self.inbox.is_empty(state) {
+        if state.waiters.is_empty() {
+            return;
+        }
+        // During a pause no worker empties the inbox.
+        if state.board.paused {
+            self.inbox.move_all(state);
+        }
+        if !self.inbox.is_empty(state) {
             return;
         }
         let (counts, board) = (state.board.counts(), &mut state.board);
