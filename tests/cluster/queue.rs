@@ -301,6 +301,28 @@ fn jobs_added_in_a_unit_exist_only_if_it_commits_and_hold_nobody_up_meanwhile() 
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_unit_gives_up_on_a_unique_key_that_another_open_unit_has_and_keeps_its_own_settings() {
+    let url = database();
+    let jobs = queue(&open(&url));
+    let units = UnitFactory::new(Postgres::connect(&*url).unwrap());
+    let unique = Job {
+        unique: Some("u".into()),
+        ..job("a")
+    };
+    let [mut first, mut second] = [(); 2].map(|()| units.begin().unwrap());
+    jobs.add_within(vec![unique.clone()], &mut first).unwrap();
+    let setting = first.query_one("SHOW lock_timeout", &[]).unwrap();
+    assert_eq!(setting.get::<_, &str>(0), "0");
+
+    // So that this test fails instead of hanging.
+    let limit = format!("SET statement_timeout = {}", PATIENCE.as_millis());
+    second.batch_execute(&limit).unwrap();
+    let error = jobs.add_within(vec![unique], &mut second).unwrap_err();
+    assert!(error.to_string().contains("lock timeout"), "{error}");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_unit_on_another_database_is_refused_even_if_that_has_a_store() {
     let (jobs, elsewhere) = (queue(&open(&database())), database());
     let units = UnitFactory::new(Postgres::connect(&*elsewhere).unwrap());

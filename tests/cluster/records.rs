@@ -1,7 +1,9 @@
 //! The contract, and commits that threads share.
 
 use std::sync::mpsc::channel;
+use std::time::Duration;
 
+use holdfast::postgres::{Postgres, PostgresStore};
 use holdfast::store::{Change, Reason, Store, StoreErrorKind, Write};
 use holdfast::testing::check_durable_store;
 
@@ -122,4 +124,25 @@ fn a_row_that_an_operator_keeps_locked_fails_its_write_instead_of_hanging() {
     assert!(error.to_string().contains("lock timeout"), "{error}");
     drop(operator);
     assert_eq!(state(&store, "1").unwrap(), "old");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn many_writes_to_a_locked_row_do_not_wait_for_it_one_after_another() {
+    let (url, patience) = (database(), Duration::from_secs(5));
+    open(&url).write(vec![unclaimed_put("1", "old")]).unwrap();
+    let database = Postgres::builder(&*url).timeout(patience).connect();
+    let builder = PostgresStore::builder(&database.unwrap());
+    let store = builder.lease(patience).open().unwrap();
+    let mut operator = client(&url);
+    operator
+        .batch_execute("BEGIN; SELECT FROM holdfast.records FOR UPDATE")
+        .unwrap();
+    let (done, ends) = channel();
+    for _ in 0..100 {
+        let done = done.clone();
+        let done = Box::new(move |end| _ = done.send(end));
+        store.submit(vec![unclaimed_put("1", "new")], done);
+    }
+    assert!((0..100).all(|_| next(&ends).is_err()));
 }

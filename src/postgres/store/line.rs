@@ -1,6 +1,7 @@
 //! Calls that take effect at most once and in order, however often they have to be sent.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::call::Call;
 use super::columns::Columns;
@@ -32,6 +33,11 @@ impl Line {
         }
     }
 
+    /// When a call that starts now stops trying.
+    pub fn deadline(&self) -> Duration {
+        self.sessions.server.deadline()
+    }
+
     /// `arguments` adds the procedure's own, and is called again if the session is replaced.
     pub fn send(
         &self,
@@ -39,7 +45,7 @@ impl Line {
         mut arguments: impl FnMut(Call, &Session) -> Call,
     ) -> Result<Reply, Failure> {
         let server = &self.sessions.server;
-        let deadline = server.deadline();
+        let deadline = self.deadline();
         let mut turn = self.turn.lock();
         loop {
             if SystemClock.monotonic() >= deadline {

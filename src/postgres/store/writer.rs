@@ -145,7 +145,7 @@ impl<R: Request> Shared<R> {
         let mut gather_until = Duration::ZERO;
         while let Some((requests, mut dones, callers)) = self.next_group(gather_until) {
             let (start, mut ends) = (SystemClock.monotonic(), Vec::new());
-            let reached = self.commit(&requests, &mut ends);
+            let reached = self.commit(&requests, self.line.deadline(), &mut ends);
             let took = SystemClock.monotonic().saturating_sub(start);
             gather_until = clock::deadline(&SystemClock, (took / 2).min(LONGEST_GATHERING));
 
@@ -169,16 +169,24 @@ impl<R: Request> Shared<R> {
         }
     }
 
-    /// Halves a group that the server refuses, until only the request at fault is left.
-    fn commit(&self, requests: &[R], ends: &mut Vec<End<R>>) -> Result<(), StoreError> {
+    /// Halves a group that the server refuses, until only the request at fault is left. Each
+    /// refusal may have waited for a lock, so past the deadline a refused group fails whole.
+    fn commit(
+        &self,
+        requests: &[R],
+        deadline: Duration,
+        ends: &mut Vec<End<R>>,
+    ) -> Result<(), StoreError> {
         match R::commit(&self.line, requests) {
             Ok(answers) => ends.extend(answers.into_iter().map(Ok)),
             Err(failure) if failure.fate != Fate::Refused => return Err(failure.error),
-            Err(failure) if requests.len() == 1 => ends.push(Err(failure.error)),
+            Err(failure) if requests.len() == 1 || SystemClock.monotonic() >= deadline => {
+                ends.extend(requests.iter().map(|_| Err(failure.error.clone())));
+            }
             Err(_) => {
                 let (front, back) = requests.split_at(requests.len() / 2);
-                self.commit(front, ends)?;
-                self.commit(back, ends)?;
+                self.commit(front, deadline, ends)?;
+                self.commit(back, deadline, ends)?;
             }
         }
         Ok(())

@@ -81,7 +81,8 @@ DECLARE
 BEGIN
     PERFORM FROM {schema}.stirred WHERE queue = my_queue LIMIT 1;
     IF NOT FOUND THEN RETURN; END IF;
-    PERFORM pg_advisory_xact_lock(hashtext('{schema}.stirred'), hashtext(my_queue::text));
+    -- A cast to text would follow each connection's bytea_output, and so name different locks.
+    PERFORM pg_advisory_xact_lock(hashtext('{schema}.stirred'), hashtext(encode(my_queue, 'hex')));
     FOR key IN
         WITH seen AS (
             DELETE FROM {schema}.stirred WHERE queue = my_queue AND id = ANY (ARRAY(
@@ -106,12 +107,13 @@ BEGIN
 END $$;
 
 -- Answers with each job's id, or with minus the id of the job that holds its unique key.
--- It also runs inside users' transactions, so it changes no setting of theirs.
+-- It also runs inside users' transactions, so its settings end when it returns.
 CREATE FUNCTION {schema}.insert_jobs(
     my_queue bytea, lanes bigint[], dues bigint[], priorities bigint[], pauses boolean[],
     dormancies boolean[], kinds bytea[], unique_keys bytea[], serial_keys bytea[], plans bytea[],
     all_notes bytea[], payloads bytea[]
-) RETURNS bigint[] LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+) RETURNS bigint[] LANGUAGE plpgsql
+SET lock_timeout = '3s' SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     answer bigint[] := ARRAY(
         SELECT nextval('{schema}.job_ids') FROM generate_series(1, cardinality(lanes)));
@@ -177,8 +179,9 @@ CREATE PROCEDURE {schema}.import_jobs(
 BEGIN
     CALL {schema}.enter();
     IF {schema}.take_turn(me, line, turn) IS NOT NULL THEN RETURN; END IF;
-    PERFORM setval('{schema}.job_ids', greatest(max(id), nextval('{schema}.job_ids')))
-    FROM unnest(ids) AS id;
+    -- Setting the sequence to its own value could take it back past ids that others just drew.
+    PERFORM setval('{schema}.job_ids', max(id)) FROM unnest(ids) AS id
+    HAVING max(id) > (SELECT nextval('{schema}.job_ids'));
     INSERT INTO {schema}.jobs (queue, behind, serial_key, id, lane, due, priority, paused, dormant,
         kind, unique_key, plan, notes, payload, failed, cancelled, interruptions)
     SELECT my_queue, j.serial_key IS NOT NULL, j.*
