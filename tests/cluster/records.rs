@@ -146,3 +146,24 @@ fn many_writes_to_a_locked_row_do_not_wait_for_it_one_after_another() {
     }
     assert!((0..100).all(|_| next(&ends).is_err()));
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_completion_that_would_wait_for_its_own_thread_gets_an_error() {
+    let store = open(&database());
+    let (claim, _) = store.claim(&key("1")).unwrap().unwrap();
+    let last = vec![Write::claimed(&claim, put("x"), Reason::Step)];
+    drop(claim);
+    let (inner, (done, ends)) = (store.clone(), channel());
+    let completion = move |_| {
+        let read = inner.read(&key("1")).err();
+        let written = inner.write(vec![unclaimed_put("2", "x")]).err();
+        done.send([read, written]).unwrap();
+    };
+    store.submit(last, Box::new(completion));
+    for error in next(&ends) {
+        assert!(error.unwrap().to_string().contains("a completion"));
+    }
+    assert_eq!(state(&store, "1").unwrap(), "x");
+    assert_eq!(state(&store, "2"), None);
+}

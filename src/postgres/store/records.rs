@@ -69,6 +69,12 @@ impl Records {
         &self.sessions.server
     }
 
+    fn catch_up(&self, space: Option<&str>) -> Result<(), StoreError> {
+        self.writer.check_caller()?;
+        self.deferred.catch_up(space);
+        Ok(())
+    }
+
     fn fetch(&self, key: &Key) -> Result<Option<Record>, StoreError> {
         let row = self.look_up(READ, key)?;
         row.map(|row| record(Columns::of(&row))).transpose()
@@ -127,7 +133,7 @@ impl Drop for Token {
 
 impl Store for PostgresStore {
     fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.0.deferred.catch_up(Some(&key.space));
+        self.0.catch_up(Some(&key.space))?;
         self.0.fetch(key)
     }
 
@@ -137,7 +143,7 @@ impl Store for PostgresStore {
     }
 
     fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        self.0.deferred.catch_up(None);
+        self.0.catch_up(None)?;
         self.names(SPACES)
     }
 
@@ -203,7 +209,7 @@ impl Store for PostgresStore {
     }
 
     fn is_claimed(&self, key: &Key) -> Result<bool, StoreError> {
-        self.0.deferred.catch_up(Some(&key.space));
+        self.0.catch_up(Some(&key.space))?;
         Ok(self.0.claims.is_held(key) || self.0.look_up(CLAIMED, key)?.is_some())
     }
 
@@ -237,7 +243,7 @@ impl PostgresStore {
         space: &str,
         read: impl Fn(Columns) -> Result<T, StoreError>,
     ) -> Result<Vec<T>, StoreError> {
-        self.0.deferred.catch_up(Some(space));
+        self.0.catch_up(Some(space))?;
         let server = self.0.server();
         let rows = server.run(server.statement(sql).with(bytes(space)))?;
         rows.iter().map(Columns::of).map(read).collect()

@@ -76,7 +76,18 @@ impl<R: Request> Writer<R> {
     }
 
     pub fn call(&self, request: R) -> End<R> {
+        self.check_caller()?;
         self.start(request)()
+    }
+
+    /// Refuses to let a completion wait for the thread that it runs on.
+    pub fn check_caller(&self) -> Result<(), StoreError> {
+        match self.0.inbox.lock().thread.as_ref().is_some_and(is_current) {
+            true => Err(unavailable(
+                "a completion cannot wait for the PostgreSQL store; use `submit`, or another thread",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// Gives a closure that waits for the request's end.
@@ -134,10 +145,14 @@ impl<R: Request> Drop for Writer<R> {
         drop(inbox);
         self.0.arrived.notify_one();
         // A completion may hold the last handle to the store.
-        if let Some(thread) = thread.filter(|it| it.thread().id() != thread::current().id()) {
+        if let Some(thread) = thread.filter(|thread| !is_current(thread)) {
             let _ = thread.join();
         }
     }
+}
+
+fn is_current(handle: &thread::JoinHandle<()>) -> bool {
+    handle.thread().id() == thread::current().id()
 }
 
 impl<R: Request> Shared<R> {
