@@ -158,12 +158,22 @@ impl Run {
             ),
             _ => self.log(Level::Error, format_args!("its data cannot be stored")),
         }
+        // A store may find out only at the first write that a new run's id is taken.
+        let (storage, ledger) = self.books();
+        let never_stored = ledger.stored == Stored::No;
+        let taken =
+            lost && never_stored && matches!(storage.shelf.read(ledger.claim.key()), Ok(Some(_)));
+        let error = if taken {
+            Error::IdInUse(self.id().to_string())
+        } else {
+            error
+        };
         self.add_error(
             self.state().place().map(|(step, _)| step),
             Phase::Record,
             error.into(),
         );
-        if lost && self.books().1.stored != Stored::No {
+        if lost && !never_stored {
             Event::Lost
         } else {
             Event::NotRecorded
