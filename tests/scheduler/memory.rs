@@ -162,7 +162,13 @@ fn a_job_that_retries_without_a_pause_goes_behind_the_jobs_that_came_meanwhile()
     let ((scheduler, _), log) = (on_manual_clock(1), Log::default());
     let seen = log.clone();
     let job = scheduler.job(move |cx| match cx.attempt() {
-        1 => Err(cx.scheduler().job(seen.job(1)).schedule()?.id().to_string().into()),
+        1 => Err(cx
+            .scheduler()
+            .job(seen.job(1))
+            .schedule()?
+            .id()
+            .to_string()
+            .into()),
         _ => Ok(seen.read()),
     });
     let job = job.retry(Retry::times(1).fixed(Duration::ZERO)).schedule();
