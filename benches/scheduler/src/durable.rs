@@ -14,6 +14,9 @@ use holdfast::{Journal, Scheduler};
 
 use crate::WORKERS;
 
+/// The async peers claim as many jobs at once as they may run, and their tasks are cheap.
+const PEER_TASKS: usize = 500;
+
 const NUMBER: Kind<usize> = Kind::new("number");
 
 fn holdfast(jobs: usize, batch: usize) -> f64 {
@@ -51,7 +54,7 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
     let (folder, ran) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let queue = Queue::new(&folder.path().join("jobs.db")).await.unwrap();
-        let worker = Worker::builder(&queue, ran.clone()).max_concurrency(WORKERS as u16);
+        let worker = Worker::builder(&queue, ran.clone()).max_concurrency(PEER_TASKS as u16);
         let worker = worker.jobs([JobRunner::builder("number", count).build()]);
         let worker = worker.build().await.unwrap();
         let start = std::time::Instant::now();
@@ -94,7 +97,7 @@ fn apalis(jobs: usize, batch: usize) -> f64 {
         "--",
     ]);
     let output = cargo
-        .args([jobs, batch, WORKERS].map(|n| n.to_string()))
+        .args([jobs, batch, PEER_TASKS].map(|n| n.to_string()))
         .output()
         .unwrap();
     assert!(

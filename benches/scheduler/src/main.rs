@@ -4,7 +4,7 @@ mod durable;
 mod memory;
 mod pending;
 
-/// Every contender gets the scheduler's default number of workers.
+/// Every contender with threads gets the scheduler's default number of workers.
 const WORKERS: usize = 5;
 
 fn main() {
