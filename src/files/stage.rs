@@ -106,7 +106,7 @@ fn copy(source: &Found, file: &mut File, path: &Path, worker: &mut Worker) -> Re
     // Reading stops soon after the planned length, even if the source never stops growing.
     let mut copied = 0;
     while copied <= source.metadata.len {
-        let buffer = worker.buffer(crew::BUFFER);
+        let buffer = worker.buffer(source.metadata.len.clamp(1, crew::BUFFER as u64) as usize);
         let count = reader.read(buffer).doing("read", &source.path)?;
         if count == 0 {
             break;

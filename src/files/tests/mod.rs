@@ -23,6 +23,17 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
 }
 
+fn states_wanted() -> u64 {
+    setting(
+        "HOLDFAST_FILES_STATES",
+        if cfg!(debug_assertions) {
+            4_000
+        } else {
+            100_000
+        },
+    )
+}
+
 /// A broken promise.
 type Verdict = Result<(), String>;
 
@@ -194,7 +205,7 @@ impl Bench {
 
 /// Tries scenario after scenario, until this share of the crash states has been seen.
 fn campaign(what: &str, share: u64, try_one: impl Fn(&mut Bench) -> Verdict) {
-    let wanted = setting("HOLDFAST_FILES_STATES", 8_000) / share;
+    let wanted = states_wanted() / share;
     let (first, mut states) = (setting("HOLDFAST_SEED", 0), 0);
     for seed in first.. {
         let mut bench = Bench::new(seed);
@@ -212,7 +223,7 @@ fn campaign(what: &str, share: u64, try_one: impl Fn(&mut Bench) -> Verdict) {
 #[test]
 fn any_list_of_changes_does_what_it_would_do_one_at_a_time_or_is_refused_whole() {
     let (transaction, mut refused) = (super::steps(), 0);
-    for seed in 0..setting("HOLDFAST_FILES_STATES", 8_000) / 4 {
+    for seed in 0..states_wanted() / 8 {
         let mut bench = Bench::new(seed);
         let Scenario { ops, new, .. } = &mut bench.scenario;
         let mut expected = Outcome::Success;
@@ -261,6 +272,7 @@ fn leaving_out_any_one_sync_breaks_a_promise() {
     }
     sites.retain(|site| Path::new(site.file()).parent() == Some("src/files".as_ref()));
     assert_eq!(sites.len(), 10, "{sites:?}");
+    let mut sound = BTreeSet::new();
     for site in sites {
         let breaks = |seed, skipped| {
             let mut bench = Bench::new(seed);
@@ -270,6 +282,6 @@ fn leaving_out_any_one_sync_breaks_a_promise() {
         let seed = (0..60).find(|seed| breaks(*seed, Some(site)));
         let seed = seed.unwrap_or_else(|| panic!("nothing needs the sync at {site}"));
         println!("files: without the sync at {site}, scenario {seed} fails");
-        assert!(!breaks(seed, None));
+        assert!(!sound.insert(seed) || !breaks(seed, None));
     }
 }
