@@ -80,14 +80,16 @@ pub(super) fn refuse_all(group: &mut [Batch], error: &StoreError) {
 }
 
 /// Writes as much of the group as there is room for, with one sync, and marks the rest refused.
+/// `reserve` gives the room to keep once so many more bytes are stored.
+///
 /// Returns whether anything was written. An error means that the journal cannot go on.
 pub(super) fn write_group(
     disk: &mut Disk,
     group: &mut [Batch],
-    reserve: u64,
+    reserve: impl Fn(u64) -> u64,
 ) -> Result<bool, StoreError> {
     let total = group.iter().map(Batch::bytes).sum();
-    if total > 0 && disk.make_room(total, reserve).is_err() {
+    if total > 0 && disk.make_room(total, reserve(total)).is_err() {
         ration(disk, group, reserve);
     }
     let mut lines = Lines::with_capacity((total + MARK_BYTES) as usize);
@@ -107,16 +109,17 @@ pub(super) fn write_group(
 }
 
 /// Shares out the last room. Only work in flight may use the reserve.
-fn ration(disk: &mut Disk, group: &mut [Batch], reserve: u64) {
+fn ration(disk: &mut Disk, group: &mut [Batch], reserve: impl Fn(u64) -> u64) {
     let mut taken = 0;
     // The least room that could not be made, so that a crowd does not try the disk one by one.
     let mut failed: Option<(u64, StoreError)> = None;
     for index in 0..group.len() {
         let batch = &mut group[index];
-        let room = taken + batch.bytes() + if batch.starts { reserve } else { 0 };
+        let bytes = taken + batch.bytes();
+        let room = bytes + if batch.starts { reserve(bytes) } else { 0 };
         if failed.as_ref().is_none_or(|(least, _)| room < *least) {
             match disk.make_room(room, 0) {
-                Ok(()) => taken += batch.bytes(),
+                Ok(()) => taken = bytes,
                 Err(error) => failed = Some((room, error.refusal())),
             }
         }

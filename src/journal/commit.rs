@@ -120,7 +120,7 @@ impl Committer {
             let must_wait = |state: &mut State| is_writer && state.urgent && state.disk.is_none();
             self.turn_ended.wait_while(&mut state, must_wait);
             let is_free = state.urgent && state.disk.is_some();
-            if is_free && state.crowded && !is_writer {
+            if is_free && state.crowded && !is_writer && self.writer.get().is_some() {
                 drop(state);
                 self.work.notify_one();
             } else if is_free {
@@ -316,7 +316,7 @@ impl Committer {
                 }
             }
         }
-        let reserve = self.policy.reserve(live);
+        let reserve = |added| self.policy.reserve(live + added);
         match MutexGuard::unlocked(state, || write_group(disk, group, reserve)) {
             Ok(written) => state.stats.syncs += u64::from(written && self.policy.sync),
             Err(failure) => state.failure = Some(failure),

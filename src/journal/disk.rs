@@ -193,7 +193,12 @@ impl Disk {
     ///
     /// The mark needs no sync and may fail: without it, the next opening merely takes more care.
     pub fn close(mut self) {
-        if !self.marked_closed && !self.spoiled && self.make_room(0, 0).is_ok() {
+        if self.marked_closed || self.spoiled {
+            return;
+        }
+        // The mark vouches only for what was synced before it.
+        let synced = self.segment.is_synced() || self.segment.sync().is_ok();
+        if synced && self.make_room(0, 0).is_ok() {
             let mut lines = Lines::default();
             lines.closed();
             let _ = self.segment.append(lines);

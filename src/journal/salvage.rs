@@ -72,15 +72,17 @@ fn sift(folder: &Folder, segment: u64) -> Result<(Table, Salvage)> {
     // The lines since the last end mark: the changes, and the stretches that cannot be read.
     let (mut batch, mut gaps) = (Vec::new(), Vec::new());
     let (mut last_good, mut last_text, mut last_mark) = (0, 0, None);
+    let mut good_end = 0;
     while let Some(found) = scanner.next()? {
         if !found.is_filler {
             last_text = found.number;
         }
         let Ok(line) = found.line else { continue };
-        if found.number > last_good + 1 {
-            gaps.push(last_good + 1..=found.number - 1);
+        // Bytes tell of a gap, not line numbers: zeros may have replaced the newlines too.
+        if found.bytes.start > good_end {
+            gaps.push(last_good + 1..=(found.number - 1).max(last_good + 1));
         }
-        last_good = found.number;
+        (last_good, good_end) = (found.number, found.bytes.end);
         match line {
             Line::Change(key, change) => batch.push((found.number, key, change)),
             Line::Commit { synced } => {

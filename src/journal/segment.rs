@@ -101,6 +101,10 @@ impl Segment {
         self.length - self.end
     }
 
+    pub fn is_synced(&self) -> bool {
+        self.synced == self.end
+    }
+
     /// Grows the file until it has this much room, or leaves it as it was.
     pub fn grow(&mut self, room: u64) -> Result<()> {
         let length = self.length.max(self.end + room);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use holdfast::journal::{Journal, JournalError, Snapshot, salvage};
+use holdfast::journal::{Durability, Journal, JournalError, Snapshot, salvage};
 use holdfast::store::{Change, Store};
 use tempfile::{TempDir, tempdir};
 
@@ -190,4 +190,21 @@ fn damage_is_refused_with_its_file_and_line_and_nothing_is_changed() {
         "{message}"
     );
     assert!(!message.contains("owe"), "{message}");
+}
+
+#[test]
+fn a_clean_close_vouches_for_writes_that_waited_for_no_sync() {
+    let folder = tempdir().unwrap();
+    let journal = Journal::open_with(&folder, Durability::ProcessCrash).unwrap();
+    for (id, data) in [(1, "first"), (2, "second"), (3, "third")] {
+        journal.write(put(id, data)).unwrap();
+    }
+    drop(journal);
+    let text = fs::read_to_string(segment(&folder)).unwrap();
+    fs::write(segment(&folder), text.replace("second", "SECOND")).unwrap();
+    let error = Journal::open(&folder).unwrap_err();
+    assert!(
+        matches!(error, JournalError::Damaged { line: 5, .. }),
+        "{error}"
+    );
 }

@@ -96,3 +96,18 @@ fn salvage_never_writes_over_a_journal() {
     assert!(error.to_string().contains("already exists"), "{error}");
     assert!(files(&sample.folder) == before);
 }
+
+#[test]
+fn salvage_reports_lines_that_were_zeroed_with_their_newlines() {
+    let (sample, rescued) = (Sample::new(), tempdir().unwrap());
+    let text = String::from_utf8(sample.closed.clone()).unwrap();
+    let mut lines = text.split_inclusive('\n');
+    let removal = lines.find(|line| line.starts_with("Remove")).unwrap();
+    sample.store(
+        text.replace(removal, &"\0".repeat(removal.len()))
+            .as_bytes(),
+    );
+    let report = salvage(&sample.folder, &rescued).unwrap();
+    assert_eq!(report.lost_lines, [8..=8]);
+    assert_eq!(report.doubtful, [key(1), key(2)]);
+}

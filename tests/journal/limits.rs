@@ -1,10 +1,7 @@
-use std::io::Write as _;
-
 use holdfast::journal::{Journal, JournalError, Snapshot};
 use holdfast::store::{Change, MAX_RECORD_BYTES, Record, Store, StoreErrorKind};
 use tempfile::tempdir;
 
-use crate::common::{Child, child_argument, say};
 use crate::{change, key, put, sealed, segment};
 
 #[test]
@@ -65,6 +62,9 @@ fn deep_nesting_is_text_in_a_record_and_refused_as_a_line() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_line_of_any_length_is_refused_within_a_cap_on_memory() {
+    use crate::common::{Child, child_argument, say};
+    use std::io::Write as _;
+
     if let Some(folder) = child_argument() {
         say(&Journal::open(folder).unwrap_err().to_string());
         let status = std::fs::read_to_string("/proc/self/status").unwrap();

@@ -154,3 +154,13 @@ fn records_that_grow_when_escaped_do_not_make_every_write_compact() {
     (0..50).for_each(|id| journal.write(put(id, "x")).unwrap());
     assert!(journal.stats().compactions <= 1, "{:?}", journal.stats());
 }
+
+#[test]
+fn the_reserve_covers_a_record_from_the_moment_that_it_is_acknowledged() {
+    let folder = tempdir().unwrap();
+    let journal = Journal::open(&folder).unwrap();
+    journal.write(put(1, &"x".repeat(100_000))).unwrap();
+    let text = fs::read_to_string(segment(&folder)).unwrap();
+    let room = text.len() - text.trim_end().len();
+    assert!(room > 800_000, "{room}");
+}

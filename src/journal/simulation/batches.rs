@@ -110,8 +110,9 @@ fn leaving_out_any_one_sync_is_caught() {
         disk.sync_sites()
     };
     let sites: std::collections::BTreeSet<_> = (0..12).flat_map(sites_of).collect();
-    // The folder's parents, a draft, its name, a batch, a torn tail, a resumed file and its name.
-    assert_eq!(sites.len(), 7, "{sites:#?}");
+    // The folder's parents, a draft, its name, a batch, a torn tail, a resumed file and its name,
+    // and unsynced batches at closing.
+    assert_eq!(sites.len(), 8, "{sites:#?}");
     for site in sites {
         let caught = (0..500).find(|&seed| {
             let disk = disk(seed);

@@ -56,6 +56,19 @@ fn a_full_disk_refuses_new_work_lets_work_in_flight_end_and_works_again_with_roo
 }
 
 #[test]
+fn runs_that_start_in_one_group_can_all_end_on_a_disk_that_then_fills() {
+    let disk = Disk::new(0);
+    let journal = open(&disk, Policy::default()).unwrap();
+    (1..500).for_each(|id| journal.submit(start(id), Box::new(Result::unwrap)));
+    journal.write(start(0)).unwrap();
+    fill(&disk);
+    for id in 0..500 {
+        (0..3).for_each(|_| journal.write(advance(id, "undoing")).unwrap());
+        journal.write(end(id)).unwrap();
+    }
+}
+
+#[test]
 fn in_one_group_on_a_full_disk_only_the_starts_are_refused() {
     let disk = Disk::new(0);
     let journal = open(&disk, Policy::default()).unwrap();
