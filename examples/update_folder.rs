@@ -138,7 +138,16 @@ impl Updater {
                 error.cause()
             );
         }
-        say(&describe(report.into_result()?.summary()));
+        let summary = report.into_result()?.summary();
+        if summary != Summary::default()
+            && let Ok(left @ 1..) = files::sweep(target)
+        {
+            eprintln!(
+                "update_folder: updated, but old entries that could not be deleted are left \
+                 in {target:?} as .holdfast-*.trash: {left}"
+            );
+        }
+        say(&describe(summary));
         Ok(())
     }
 }

@@ -42,6 +42,17 @@ pub(super) struct Site {
 
 type Names = Option<Vec<StoredPath>>;
 
+impl Scope {
+    /// Refuses a site in which no marker can be looked for. A claim on it could never be given up.
+    pub fn check_reach(&self) -> Result<()> {
+        let id = ChangeId::new();
+        self.sites.iter().try_for_each(|Site { folder, .. }| {
+            let marker = fs::present(fs::metadata(&id.marker(folder)));
+            marker.map(drop).doing("write in", folder)
+        })
+    }
+}
+
 impl Site {
     fn paths(&self) -> Vec<PathBuf> {
         match &self.names {
@@ -197,7 +208,12 @@ fn own_and_folders(folder: PathBuf) -> Result<(PathBuf, Vec<(OsString, Kind)>)> 
 
 /// A folder's entries, or none if it is gone or this process may not list it.
 pub(super) fn visible(folder: &Path) -> Result<Vec<(OsString, Kind)>> {
-    match fs::present(fs::entries(folder)) {
+    or_hidden(fs::entries(folder), folder)
+}
+
+/// As [`visible`], for any kind of listing.
+pub(super) fn or_hidden<T>(listing: io::Result<Vec<T>>, folder: &Path) -> Result<Vec<T>> {
+    match fs::present(listing) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => Ok(Vec::new()),
         other => other.map(Option::unwrap_or_default).doing("list", folder),
     }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::changes::{Action, Content, Request};
 use super::error::{FileError, Result};
-use super::name::parent;
+use super::locate::bad;
+use super::name::{names_a_folder, parent};
 use super::tree::{Child, Entry, Folder, NewFile, Part, Tree, exceptions_below};
 use crate::fs::{self, Kind, Link};
 
@@ -55,6 +56,9 @@ impl Tree {
 
     /// Puts an entry at `path`, where a file or a symlink gives way to another.
     fn put(&mut self, path: &Path, entry: Entry) -> Result<()> {
+        if names_a_folder(path) && entry.kind() != Kind::Folder {
+            return Err(bad(path, "it names a folder, so add the name of the file"));
+        }
         let child = self.make(path)?;
         let path = path.into();
         match (child.now.as_ref().map(Entry::kind), entry.kind()) {

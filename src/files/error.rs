@@ -25,6 +25,12 @@ pub enum FileError {
     /// Something else changed `path` while this change was under way.
     #[error("{path:?} was changed by something else meanwhile: try again")]
     Changed { path: PathBuf },
+    /// The folder `path`, which an undo has to put right, is no longer there.
+    #[error(
+        "{path:?} is gone, and may be half changed: mount it or move it back, or, if it was \
+         deleted, make an empty folder there"
+    )]
+    Gone { path: PathBuf },
     /// The content for `path` was lost in a crash, or came from a closure that has been used.
     #[error("the content for {path:?} is no longer in memory: make the change again")]
     ContentLost { path: PathBuf },

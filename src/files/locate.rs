@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use super::changes::{Action, Request};
 use super::claim::{Scope, Site};
 use super::error::{Doing, FileError, Result, check_depth, inspect};
-use super::name::{StoredPath, parent};
+use super::name::{StoredPath, names_a_folder, parent};
 use super::plan::OWNER;
 use crate::fs::{self, Kind};
 
@@ -14,7 +14,9 @@ use crate::fs::{self, Kind};
 pub(super) fn locate(requests: &[Request]) -> Result<(Vec<Request>, Scope)> {
     let mut locator = Locator::default();
     let located = requests.iter().map(|request| locator.request(request));
-    Ok((located.collect::<Result<_>>()?, locator.scope()))
+    let (located, scope) = (located.collect::<Result<_>>()?, locator.scope());
+    scope.check_reach()?;
+    Ok((located, scope))
 }
 
 #[derive(Default)]
@@ -39,7 +41,7 @@ struct Real {
 impl Locator {
     fn request(&mut self, Request(given, action): &Request) -> Result<Request> {
         let follow = matches!(action, Action::Mirror { .. } | Action::CreateDir);
-        let target = self.resolve(given, follow)?;
+        let mut target = self.resolve(given, follow)?;
         let mut action = action.clone();
         match &mut action {
             Action::CreateDir if target.unknown == 0 => {
@@ -73,6 +75,9 @@ impl Locator {
             }
             _ => self.replace(&target)?,
         }
+        if names_a_folder(given) {
+            target.path.push("");
+        }
         Ok(Request(StoredPath(target.path), action))
     }
 
@@ -89,6 +94,10 @@ impl Locator {
             .peekable();
         while let Some(component) = rest.next() {
             if component == Component::ParentDir {
+                // As for the system, `typo/..` leads nowhere, and not to the folder above.
+                if inspect(&real.path)?.is_none_or(|found| found.kind != Kind::Folder) {
+                    return Err(FileError::NotAFolder { path: real.path });
+                }
                 real.path.pop();
                 real.unknown = real.unknown.saturating_sub(1);
                 continue;
@@ -166,7 +175,7 @@ impl Locator {
     }
 }
 
-fn bad(path: &Path, reason: &'static str) -> FileError {
+pub(super) fn bad(path: &Path, reason: &'static str) -> FileError {
     FileError::BadPath {
         path: path.into(),
         reason,

@@ -51,6 +51,12 @@ pub(super) fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
 }
 
+/// Whether `path` ends in a separator, as only a folder's may.
+pub(super) fn names_a_folder(path: &Path) -> bool {
+    let last = path.as_os_str().as_encoded_bytes().last();
+    last.is_some_and(|&byte| std::path::is_separator(byte.into()))
+}
+
 /// The same for any two names that a file system may take for one, because it ignores case.
 pub(super) fn folded(name: &OsStr) -> String {
     name.to_string_lossy().to_lowercase()

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::changes::Summary;
-use super::claim::visible;
+use super::claim::{or_hidden, visible};
 use super::error::{Doing, FileError, Result, check_depth, inspect};
-use super::name::{ChangeId, StoredPath, parent};
+use super::name::{ChangeId, Own, StoredPath, parent};
 use super::stage::{Recipe, Staged};
 use super::tree::{Child, Entry, Folder, Found, Tree};
 use crate::fs::{self, Kind, Lock, Metadata};
@@ -44,7 +44,7 @@ pub(super) struct Move {
     /// One file takes another's place in a single rename, so that the path is never empty.
     #[serde(default, skip_serializing_if = "is_default")]
     pub in_place: bool,
-    /// What stood at an outgoing path, unless it was a folder.
+    /// What stood at an outgoing path, unless it is a folder that is only renamed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stamp: Option<Stamp>,
 }
@@ -58,8 +58,21 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 pub(super) struct Stamp(u64, u64);
 
 impl Stamp {
-    pub fn of(metadata: &Metadata) -> Option<Self> {
-        (metadata.kind != Kind::Folder).then_some(Self(metadata.len, metadata.modified))
+    /// A folder's is the sum of all that it holds, but for each path that `leaves` it first.
+    pub fn of(path: &Path, metadata: &Metadata, leaves: &dyn Fn(&Path) -> bool) -> Result<Self> {
+        if metadata.kind != Kind::Folder {
+            return Ok(Self(metadata.len, metadata.modified));
+        }
+        check_depth(path)?;
+        let mut sum = Self(1, 0);
+        for (name, metadata) in or_hidden(fs::scan(path), path)? {
+            let path = path.join(&name);
+            if Own::of(&name).is_none() && !leaves(&path) {
+                let Self(len, modified) = Self::of(&path, &metadata, leaves)?;
+                sum = Self(sum.0.wrapping_add(len), sum.1.wrapping_add(modified));
+            }
+        }
+        Ok(sum)
     }
 }
 
@@ -262,9 +275,11 @@ impl Planner {
                 None => self.plan.summary.removed += u64::from(!replaced),
             }
             check_may_go(path, found.metadata.kind, returns.is_none())?;
-            let (path, stamp) = (path.as_path().into(), Stamp::of(&found.metadata));
+            let stamp = (returns.is_none() || found.metadata.kind != Kind::Folder)
+                .then(|| Stamp::of(path, &found.metadata, &|path| outgoing.contains_key(path)))
+                .transpose()?;
             self.plan.outgoing.push(Move {
-                path,
+                path: path.as_path().into(),
                 slot,
                 depth,
                 in_place: *in_place,

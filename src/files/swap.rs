@@ -25,13 +25,21 @@ impl Swap<'_> {
         for path in self.plan.staged_slots(&self.claim.id) {
             inspect(&path)?.ok_or(FileError::Changed { path })?;
         }
-        self.fill_slots(&self.plan.outgoing, |planned, found| match found {
-            Some(found) if Stamp::of(found) == planned.stamp => Ok(true),
-            _ => Err(changed(planned)),
+        self.fill_slots(&self.plan.outgoing, |planned, found| {
+            let found = found.ok_or_else(|| changed(planned))?;
+            let is_as_planned = match planned.stamp {
+                // What leaves a folder has gone in an earlier wave.
+                Some(stamp) => Stamp::of(&planned.path, found, &|_| false)? == stamp,
+                None => found.kind == fs::Kind::Folder,
+            };
+            is_as_planned
+                .then_some(true)
+                .ok_or_else(|| changed(planned))
         })
     }
 
     pub fn put_back(&self) -> Result<()> {
+        self.check_sites()?;
         self.empty_slots(&self.plan.outgoing, |_| Ok(()))
     }
 
@@ -46,6 +54,7 @@ impl Swap<'_> {
     }
 
     pub fn withdraw(&self) -> Result<()> {
+        self.check_sites()?;
         if self.was_cleared_away()? {
             return Ok(());
         }
@@ -55,6 +64,15 @@ impl Swap<'_> {
     fn check_claim(&self) -> Result<()> {
         let missing = self.claim.missing_marker()?;
         missing.map_or(Ok(()), |path| Err(FileError::Changed { path }))
+    }
+
+    /// A site that is gone may only be unmounted or moved, so an undo cannot count as done.
+    fn check_sites(&self) -> Result<()> {
+        for site in &self.claim.scope.sites {
+            let path = site.folder.to_path_buf();
+            inspect(&path)?.ok_or(FileError::Gone { path })?;
+        }
+        Ok(())
     }
 
     /// Whether someone deleted the marker and every slot. Then there is nothing to put back, and

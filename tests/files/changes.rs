@@ -321,3 +321,42 @@ fn staging_that_someone_deleted_fails_the_change() {
     assert_is!(error, FileError::Changed { .. });
     assert_eq!(it.listing(), "a=old");
 }
+
+#[test]
+fn work_saved_in_a_folder_that_is_about_to_go_fails_the_change_and_is_kept() {
+    for (path, expected) in [
+        ("old/sub/a", "old/keep=k old/sub/a=saved"),
+        ("old/sub/b", "old/keep=k old/sub/a=1 old/sub/b=saved"),
+    ] {
+        let it = Sandbox::with("old/keep=k old/sub/a=1");
+        let saved = it.at(path);
+        let transaction = meddling(FileStep::SetAside, move || {
+            fs::write(&saved, "saved").unwrap()
+        });
+        let mut changes = Changes::new();
+        changes
+            .rename(it.at("old/keep"), it.at("kept"))
+            .copy(it.at("old"), it.at("new"))
+            .remove(it.at("old"));
+        let error = failure(transaction.run(changes));
+        assert_is!(&error, FileError::Changed { path } if path.ends_with("old"));
+        assert_eq!(it.listing(), expected);
+    }
+}
+
+#[test]
+fn a_path_that_ends_in_a_slash_takes_only_a_folder() {
+    let it = Sandbox::with("a=1 b=2 folder/x=x");
+    let into = it.at("archive/");
+    for changes in [
+        Changes::new()
+            .rename(it.at("a"), &into)
+            .rename(it.at("b"), &into),
+        Changes::new().copy(it.at("a"), it.at("b/")),
+        Changes::new().write(&into, ""),
+    ] {
+        assert_is!(it.refused(changes), FileError::BadPath { .. });
+    }
+    it.apply(Changes::new().rename(it.at("folder/"), &into));
+    assert_eq!(it.listing(), "a=1 archive/x=x b=2");
+}

@@ -179,3 +179,21 @@ fn a_target_that_was_deleted_and_made_anew_after_a_crash_is_left_alone() {
         }
     }
 }
+
+#[test]
+fn a_half_changed_target_that_is_away_is_undone_once_it_is_back() {
+    if play_the_child(false, mirror) {
+        return;
+    }
+    for mode in [Recovery::Continue, Recovery::Undo] {
+        let it = killed_at(POST - 1);
+        let install = install(it.state(), false, None);
+        std::fs::rename(it.at("to"), it.at("away")).unwrap();
+        let report = install.recover(mode).unwrap().remove(0);
+        assert_eq!(report.outcome(), Outcome::Stuck, "{report}");
+        assert!(report.to_string().contains("is gone"), "{report}");
+        std::fs::rename(it.at("away"), it.at("to")).unwrap();
+        install.recover(mode).unwrap();
+        assert_eq!(it.listing(), OLD);
+    }
+}

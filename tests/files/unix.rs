@@ -336,3 +336,47 @@ fn a_mount_point_can_be_a_target_but_is_never_emptied_by_a_removal() {
     let full = it.refused(Changes::new().write(mount.0.join("a"), vec![1; 1 << 20]));
     assert_is!(&full, FileError::Io { error, .. } if error.kind() == std::io::ErrorKind::StorageFull);
 }
+
+#[test]
+fn no_path_leads_back_out_of_what_is_not_a_folder() {
+    let it = Sandbox::with("from/a=2 to/precious=p");
+    symlink("nowhere", it.at("to/dangling")).unwrap();
+    for path in ["to/typo/..", "to/precious/..", "to/dangling/.."] {
+        for changes in [
+            Changes::new().mirror(it.at("from"), it.at(path)),
+            Changes::new().remove(it.at(path)),
+        ] {
+            assert_is!(it.refused(changes), FileError::NotAFolder { .. });
+        }
+    }
+}
+
+#[test]
+fn another_users_private_target_is_refused_and_holds_up_no_later_update() {
+    let it = Sandbox::with("from/a=2");
+    if !it.is_roots() {
+        return eprintln!("skipped: only root can make files for another user");
+    }
+    let update = it.unprivileged();
+    it.add("private/");
+    it.chmod("private", 0o700);
+    assert!(complaint(&mut update(&["from", "private"])).contains("as it was"));
+    printed(&mut update(&["from", "to"]));
+    assert_eq!(it.listing(), "from/a=2 private/ to/a=2");
+}
+
+#[test]
+fn the_updater_says_when_it_could_not_delete_an_old_folder() {
+    let it = Sandbox::with("from/ to/gone/");
+    if !it.is_roots() {
+        return eprintln!("skipped: only root can make files for another user");
+    }
+    let update = it.unprivileged();
+    it.add("to/gone/roots/x=x");
+    let output = update(&["from", "to"]).output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.success() && message.contains(".trash: 1"),
+        "{message}"
+    );
+}
