@@ -73,7 +73,7 @@ pub fn transaction(name: &str) -> Builder<Changes, FileStep> {
         )
 }
 
-/// The steps of [`transaction`], to merge into another.
+/// The steps of [`transaction()`], to merge into another.
 ///
 /// ```
 /// # let folder = tempfile::tempdir()?;

@@ -1,7 +1,7 @@
 //! The queue of durable jobs: the [`Queue`] trait and what passes through it.
 //!
-//! The scheduler builds a queue on any [`Store`](super::Store) that one process owns. A store that
-//! several processes share returns its own from [`Store::queue`](super::Store::queue). A queue
+//! The scheduler builds a queue on any [`Store`] that one process owns. A store that
+//! several processes share returns its own from [`Store::queue`]. A queue
 //! keeps order and ownership; every policy (retries, next occurrences, breakers) is the scheduler's.
 //!
 //! Times are microseconds since 1970 on the scheduler's clock, and at most `i64::MAX`.
