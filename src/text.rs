@@ -39,9 +39,27 @@ pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataErro
     Ok(text)
 }
 
+/// Like [`write`], and several times quicker on strings, which it leaves unescaped unless that would
+/// put a control character in the line.
+pub(crate) fn write_quickly<T: Serialize>(value: &T) -> Result<String, DataError> {
+    let compact = ron::ser::PrettyConfig::new()
+        .separator("")
+        .compact_arrays(true)
+        .compact_structs(true)
+        .compact_maps(true);
+    let mut text = String::with_capacity(256);
+    guarded(|| ron::ser::to_writer_pretty(&mut text, value, compact.escape_strings(false)))
+        .map_err(DataError::Write)?;
+    // With no early exit, the compiler checks many bytes at a time.
+    let has_controls = text
+        .bytes()
+        .fold(false, |found, byte| found | byte.is_ascii_control());
+    if has_controls { write(value) } else { Ok(text) }
+}
+
 /// One of the library's own values as RON. They are plain data, which RON always writes.
 pub(crate) fn own(value: &impl Serialize) -> Arc<str> {
-    write(value)
+    write_quickly(value)
         .expect("the library's own values are plain data")
         .into()
 }

@@ -1,8 +1,9 @@
 //! The sole right to write under a key.
 
 use std::any::Any;
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::Key;
 use crate::StopToken;

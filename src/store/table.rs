@@ -1,7 +1,8 @@
 //! Records in memory, by space and id.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::{Change, Key, Record};
 

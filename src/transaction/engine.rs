@@ -1,10 +1,10 @@
 //! A built transaction with its types erased, and the runs of it that are live in this process.
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use foldhash::HashMap;
 use log::Level;
 use uuid::Uuid;
 

@@ -153,7 +153,9 @@ pub(super) struct Codec {
 impl Codec {
     pub fn of<D: Serialize + DeserializeOwned + Send + 'static>() -> Self {
         Self {
-            write: |data| text::write::<D>(data.downcast_ref().expect("the transaction's data")),
+            write: |data| {
+                text::write_quickly::<D>(data.downcast_ref().expect("the transaction's data"))
+            },
             prove: text::prove::<D>,
             read: |text| Ok(Box::new(text::decode::<D>(text)?)),
         }

@@ -109,7 +109,7 @@ fn leaving_out_any_one_sync_is_caught() {
         both(&disk, seed).unwrap();
         disk.sync_sites()
     };
-    let sites: std::collections::BTreeSet<_> = (0..12).flat_map(sites_of).collect();
+    let sites: std::collections::BTreeSet<_> = (0..40).flat_map(sites_of).collect();
     // The folder's parents, a draft, its name, a batch, a torn tail, a resumed file and its name,
     // and unsynced batches at closing.
     assert_eq!(sites.len(), 8, "{sites:#?}");
