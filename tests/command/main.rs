@@ -291,6 +291,11 @@ fn what_is_not_a_store_is_refused_and_never_becomes_one() {
                 .contains("hunter2")
         );
     }
+    assert!(
+        !holdfast(&["verify", "postgres://user:hunter2@localhost/db"])
+            .unwrap_err()
+            .contains("hunter2")
+    );
     assert_eq!(files(folder.path()), before);
 }
 

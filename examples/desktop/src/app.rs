@@ -10,7 +10,7 @@ use holdfast::scheduler::JobControl;
 use holdfast::transaction::{Phase, Progress, RunHandle};
 use holdfast::{BoxError, Outcome, Recovery, Report};
 
-use crate::services::{LOOK_AT_SOURCE, LOOK_AT_TARGET, Services, count};
+use crate::services::{LOOK_AT_SOURCE, LOOK_AT_TARGET, SHOWS_TARGET, Services, count};
 
 pub struct App {
     pub queue: UiQueue<App>,
@@ -73,6 +73,12 @@ impl App {
     }
 
     fn enter(&mut self, mode: Mode, status: &str, detail: String) {
+        // An unfinished update may have left the target half switched.
+        match mode {
+            Mode::Asking => SHOWS_TARGET.set(false),
+            Mode::Ready => SHOWS_TARGET.set(true),
+            Mode::Busy | Mode::Updating(_) => {}
+        }
         (self.mode, self.detail) = (mode, detail);
         self.say(status);
     }

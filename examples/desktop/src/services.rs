@@ -54,7 +54,10 @@ impl Services {
         Ok(Self {
             unfinished: !update.runs()?.is_empty(),
             update,
-            scheduler: Scheduler::builder().limit(LOOK_AT_SOURCE, 1).limit(LOOK_AT_TARGET, 1).build()?,
+            scheduler: Scheduler::builder()
+                .limit(LOOK_AT_SOURCE, 1)
+                .limit(LOOK_AT_TARGET, 1)
+                .build()?,
             source_breaker: Breaker::builder("source")
                 .reset_timeout(Duration::from_secs(5))
                 .build()?,

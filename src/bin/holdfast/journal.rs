@@ -9,8 +9,17 @@ use serde_json::Value;
 
 use crate::output::{Answer, object};
 
+/// A database's URL may hold a password, so the text is not repeated.
+fn need_folder(path: &Path) -> Result<&Path, BoxError> {
+    if path.is_dir() {
+        Ok(path)
+    } else {
+        Err("that is not a folder; give a journal's folder".into())
+    }
+}
+
 pub fn verify(folder: &Path) -> Result<Answer, BoxError> {
-    let snapshot = Snapshot::of(folder)?;
+    let snapshot = Snapshot::of(need_folder(folder)?)?;
     let mut records = 0;
     for space in snapshot.spaces()? {
         records += snapshot.list(&space)?.len();
@@ -31,7 +40,7 @@ pub fn verify(folder: &Path) -> Result<Answer, BoxError> {
 }
 
 pub fn salvage(from: &Path, to: &Path) -> Result<Answer, BoxError> {
-    let salvage = holdfast::journal::salvage(from, to)?;
+    let salvage = holdfast::journal::salvage(need_folder(from)?, to)?;
     let lines = salvage.lost_lines.iter().map(|lines| {
         object(vec![
             ("from", (*lines.start()).into()),
@@ -49,7 +58,7 @@ pub fn salvage(from: &Path, to: &Path) -> Result<Answer, BoxError> {
             .collect()
     };
     Ok(Answer::Item(vec![
-        ("file", salvage.file.to_string_lossy().into()),
+        ("read_from", salvage.file.to_string_lossy().into()),
         ("records_kept", salvage.kept.into()),
         ("lost_lines", lines.collect()),
         ("lost_records", keys(&salvage.lost)),

@@ -51,7 +51,7 @@ enum Command {
     },
     /// Copy what can be read of a damaged journal into a new folder
     Salvage {
-        /// The damaged journal's folder, which is not changed
+        /// The damaged journal's folder, whose files are not changed
         journal: PathBuf,
         /// A folder that is empty or does not exist
         new_folder: PathBuf,

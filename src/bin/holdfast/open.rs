@@ -48,6 +48,8 @@ impl Place {
             } else {
                 Arc::new(snapshot)
             })
+        } else if path.extension().is_some_and(|ending| ending == "ron") {
+            Err("give the journal's folder, not a file in it".into())
         } else if path.is_file() {
             let reader = SqliteStore::open_read_only(path)?;
             Ok(Arc::new(if to_write {

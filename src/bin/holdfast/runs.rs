@@ -64,9 +64,18 @@ pub fn one(
             fields.push(("data", run.data_text().into()));
             Answer::Item(fields)
         }
+        Verb::Retry if matches!(run.status, Status::Suspended { .. }) => {
+            return Err(
+                format!("run {id:?} is suspended, not stuck: only its app can resume it").into(),
+            );
+        }
         Verb::Retry => {
             inspector.retry(&run.transaction, id)?;
-            Answer::Done("The app's next recovery will try the run again.")
+            Answer::Done(if run.owned {
+                "The run's owner will try it again."
+            } else {
+                "The app's next recovery will try the run again."
+            })
         }
         Verb::Discard => {
             inspector.discard(&run.transaction, id)?;
