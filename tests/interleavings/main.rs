@@ -26,7 +26,13 @@ use shuttle::{Config, Runner};
 /// Runs `scenario` under uniformly random schedules, and under ones with few preemptions, which
 /// find the races that need one thread to stall for long.
 fn explore(scenario: impl Fn() + Send + Sync + 'static) {
-    let schedules = std::env::var("SCHEDULES").map_or(2000, |n| n.parse().expect("SCHEDULES"));
+    explore_at_most(usize::MAX, scenario);
+}
+
+fn explore_at_most(most: usize, scenario: impl Fn() + Send + Sync + 'static) {
+    let schedules = std::env::var("SCHEDULES")
+        .map_or(2000, |n| n.parse().expect("SCHEDULES"))
+        .min(most);
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     config.silence_warnings = true;

@@ -9,7 +9,10 @@ use shuttle::sync::mpsc;
 use shuttle::thread;
 use tempfile::TempDir;
 
-use crate::explore;
+use crate::explore_at_most;
+
+/// Each opening starts r2d2's real threads, which outlive it by up to half a minute.
+const SCHEDULES: usize = 300;
 
 fn put(id: &str, data: &str) -> Vec<Write> {
     let change = Change::Put(Record::new("", "", data));
@@ -29,7 +32,7 @@ fn folder() -> TempDir {
 
 #[test]
 fn writers_completions_and_units_all_get_their_turn_and_batches_keep_their_order() {
-    explore(|| {
+    explore_at_most(SCHEDULES, || {
         let folder = folder();
         let database = Sqlite::open(folder.path().join("test.db")).unwrap();
         let store = SqliteStore::new(&database).unwrap();
@@ -55,7 +58,7 @@ fn writers_completions_and_units_all_get_their_turn_and_batches_keep_their_order
 
 #[test]
 fn dropping_the_store_commits_the_queue_and_lets_go_of_the_database() {
-    explore(|| {
+    explore_at_most(SCHEDULES, || {
         let (folder, in_database) = (folder(), Arc::new(()));
         let (path, alive) = (folder.path().join("test.db"), Arc::downgrade(&in_database));
         let database = Sqlite::builder(&path).on_connect(move |_| {
