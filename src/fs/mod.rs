@@ -17,6 +17,7 @@ mod file;
 mod platform;
 #[cfg(test)]
 pub(crate) mod sim;
+mod uncached;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
@@ -24,6 +25,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use file::{File, Lock};
 pub(crate) use platform::{REPLACES_OPEN_FILES, is_foreign_folder, is_in_use, nearest_mode};
+pub(crate) use uncached::Uncached;
 
 /// Who may use a new file or folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

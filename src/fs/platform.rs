@@ -38,6 +38,18 @@ pub(crate) fn is_foreign_folder(error: &io::Error) -> bool {
     )
 }
 
+/// Opens for writes that pass the page cache by. Only Linux is known to gain from them, and to
+/// keep them in step with the cached reads and writes of the same file.
+pub(super) fn open_uncached(path: &Path) -> Option<File> {
+    let mut options = OpenOptions::new();
+    #[cfg(target_os = "linux")]
+    {
+        use std::os::unix::fs::OpenOptionsExt;
+        options.custom_flags(rustix::fs::OFlags::DIRECT.bits().cast_signed());
+    }
+    cfg!(target_os = "linux").then(|| options.write(true).open(path).ok())?
+}
+
 #[cfg(unix)]
 mod os {
     use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -127,6 +139,7 @@ mod os {
         file.read_at(buffer, offset)
     }
 
+    #[inline]
     pub fn write_all_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
         file.write_all_at(bytes, offset)
     }

@@ -5,15 +5,16 @@
 //! do next (write again, or drop the journal) never waits for the thread that tells them.
 
 use std::mem;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use super::Stats;
-use super::batch::{Batch, refuse_all, write_group};
+use super::batch::{Batch, Group, Waiter};
 use super::disk::{Disk, Fault};
 use super::error::{JournalError, Result};
 use super::folder::Folder;
 use super::line::live_bytes;
 use super::policy::Policy;
+use crate::error::catch;
 use crate::store::{Completion, StoreError, Table};
 use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 
@@ -40,10 +41,9 @@ struct State {
     records: Table,
     /// Whoever takes it out has the turn. It is gone for good once `released`.
     disk: Option<Box<Disk>>,
-    queue: Vec<Batch>,
-    queued_bytes: u64,
-    /// Whether someone waits for a batch in the queue.
-    urgent: bool,
+    queue: Box<Group>,
+    /// An empty group, whose room the next queue takes over.
+    spent: Option<Box<Group>>,
     /// Whether anything was queued since the writer thread last tidied up.
     untidy: bool,
     /// Whether the last turn had a [`CROWD`].
@@ -53,6 +53,13 @@ struct State {
     failure: Option<StoreError>,
     closed: bool,
     released: bool,
+}
+
+impl State {
+    /// Whether someone waits for a batch in the queue.
+    fn is_urgent(&self) -> bool {
+        self.queue.awaited() > 0
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,9 +77,8 @@ impl Committer {
         let state = State {
             records,
             disk: Some(Box::new(disk)),
-            queue: Vec::new(),
-            queued_bytes: 0,
-            urgent: false,
+            queue: Box::default(),
+            spent: None,
             untidy: false,
             crowded: false,
             turns: 0,
@@ -108,54 +114,59 @@ impl Committer {
     }
 
     pub fn write(&self, mut batch: Batch) -> Result<(), StoreError> {
-        let slot = Arc::new(OnceLock::new());
-        let (answer, caller) = (slot.clone(), thread::current());
-        let is_writer = self.writer.get().is_some_and(|w| w.id() == caller.id());
-        batch.done = Some(Box::new(move |ended| {
-            let _ = answer.set(ended);
-            caller.unpark();
-        }));
-        if let Some(mut state) = self.enqueue(batch) {
+        let mut state = self.lock_if_open()?;
+        self.push(&mut state, &mut batch, Waiter::Blocked);
+        let place = state.queue.last();
+        let writer_is_other = || self.writer.get().map(|w| w.id() != thread::current().id());
+        let is_free = state.disk.is_some();
+        if is_free && !(state.crowded && writer_is_other() == Some(true)) {
+            return self.take_turn(state, Turn::Busy, |group, _| group.result(place));
+        }
+        let ticket = state.queue.ticket(place);
+        if writer_is_other() == Some(false) {
             // A completion that writes cannot leave its batch to the thread that it is blocking.
-            let must_wait = |state: &mut State| is_writer && state.urgent && state.disk.is_none();
-            self.turn_ended.wait_while(&mut state, must_wait);
-            let is_free = state.urgent && state.disk.is_some();
-            if is_free && state.crowded && !is_writer && self.writer.get().is_some() {
-                drop(state);
+            let is_taken = |state: &mut State| state.is_urgent() && state.disk.is_none();
+            self.turn_ended.wait_while(&mut state, is_taken);
+            match state.is_urgent() {
+                true => self.take_turn(state, Turn::Busy, |_, _| ()),
+                false => drop(state),
+            }
+        } else {
+            drop(state);
+            if is_free {
                 self.work.notify_one();
-            } else if is_free {
-                let _ = self.take_turn(state, Turn::Busy);
             }
         }
-        loop {
-            match slot.get() {
-                Some(ended) => return ended.clone(),
-                None => thread::park(),
-            }
-        }
+        ticket.wait()
     }
 
     pub fn submit(&self, mut batch: Batch, done: Completion) {
-        batch.done = Some(done);
-        if self
-            .enqueue(batch)
-            .is_some_and(|state| state.disk.is_some())
-        {
-            self.work.notify_one();
+        match self.lock_if_open() {
+            Ok(mut state) => {
+                self.push(&mut state, &mut batch, Waiter::Callback(done));
+                let is_free = state.disk.is_some();
+                drop(state);
+                if is_free {
+                    self.work.notify_one();
+                }
+            }
+            Err(error) => {
+                drop(batch);
+                let _ = catch(|| done(Err(error)));
+            }
         }
     }
 
     pub fn write_lazily(&self, mut batch: Batch) -> Result<(), StoreError> {
         let claims = batch.take_claims();
-        let mut state = self.state.lock();
-        self.check_open(&state)?;
+        let mut state = self.lock_if_open()?;
         let spoiled = state.disk.as_ref().is_some_and(|disk| disk.is_spoiled());
-        if spoiled || batch.starts || state.queued_bytes + batch.bytes() > MOST_LAZY_BYTES {
+        if spoiled || batch.starts() || state.queue.bytes() + batch.bytes() > MOST_LAZY_BYTES {
             drop(state);
             return self.write(batch);
         }
         batch.show(&mut state.records);
-        self.push(&mut state, batch);
+        self.push(&mut state, &mut batch, Waiter::Nobody);
         drop((state, claims));
         Ok(())
     }
@@ -167,7 +178,7 @@ impl Committer {
         match (state.closed, &state.failure) {
             (true, _) => Err(self.closed_error()),
             (false, None) => Ok(()),
-            (false, Some(_)) => self.take_turn(state, Turn::Reopen),
+            (false, Some(_)) => self.take_turn(state, Turn::Reopen, |_, ended| ended),
         }
     }
 
@@ -180,7 +191,7 @@ impl Committer {
         self.turn_ended.wait_while(&mut state, must_wait);
         match state.released {
             true => Ok(()),
-            false => self.take_turn(state, Turn::Close),
+            false => self.take_turn(state, Turn::Close, |_, ended| ended),
         }
     }
 
@@ -189,7 +200,7 @@ impl Committer {
         self.writer.get_or_init(thread::current);
         let mut state = self.state.lock();
         while !state.closed {
-            let turn = if state.urgent && state.disk.is_some() {
+            let turn = if state.is_urgent() && state.disk.is_some() {
                 Turn::Busy
             } else if state.untidy {
                 let turns = state.turns;
@@ -205,7 +216,7 @@ impl Committer {
                 continue;
             };
             // Callers hear of an error through their batches, or at their next write.
-            let _ = self.take_turn(state, turn);
+            self.take_turn(state, turn, |_, _| ());
             state = self.state.lock();
         }
     }
@@ -215,66 +226,56 @@ impl Committer {
         JournalError::Closed { folder }
     }
 
-    fn check_open(&self, state: &State) -> Result<(), StoreError> {
+    fn lock_if_open(&self) -> Result<Guard<'_>, StoreError> {
+        let state = self.state.lock();
         match &state.failure {
             _ if state.closed => Err(self.closed_error().refusal()),
             Some(failure) => Err(JournalError::Halted(failure.clone()).refusal()),
-            None => Ok(()),
+            None => Ok(state),
         }
     }
 
-    /// Queues a batch that someone waits for, or refuses it through its completion.
-    fn enqueue(&self, mut batch: Batch) -> Option<Guard<'_>> {
-        let mut state = self.state.lock();
-        if let Err(error) = self.check_open(&state) {
-            drop(state);
-            batch.refused = Some(error);
-            batch.complete();
-            return None;
-        }
-        state.urgent = true;
-        self.push(&mut state, batch);
-        Some(state)
-    }
-
-    fn push(&self, state: &mut State, batch: Batch) {
-        state.queued_bytes += batch.bytes();
-        state.queue.push(batch);
+    fn push(&self, state: &mut State, batch: &mut Batch, waiter: Waiter) {
+        state.queue.add(batch, waiter);
         // The writer thread then keeps time by itself, so a busy lone caller never wakes it.
         if !mem::replace(&mut state.untidy, true) {
             self.work.notify_one();
         }
     }
 
-    /// Writes the queue. The turn must be free. The error is for `reopen` and `close`.
-    fn take_turn(&self, mut state: Guard<'_>, turn: Turn) -> Result<()> {
+    /// Writes the queue. The turn must be free. `answer` gets the group, and its first error.
+    fn take_turn<T>(
+        &self,
+        mut state: Guard<'_>,
+        turn: Turn,
+        answer: impl FnOnce(&Group, Result<()>) -> T,
+    ) -> T {
         let mut disk = state.disk.take().expect("the turn is free");
-        let capacity = state.queue.len();
-        let mut group = mem::replace(&mut state.queue, Vec::with_capacity(capacity));
-        (state.queued_bytes, state.urgent) = (0, false);
+        let spent = state.spent.take().unwrap_or_default();
+        let mut group = mem::replace(&mut state.queue, spent);
         state.turns += 1;
 
         let ended = match state.failure.clone() {
-            Some(_) if turn == Turn::Reopen => Self::compact(&mut state, &mut disk)
+            Some(_) if turn == Turn::Reopen => Self::compact(&mut state, &mut disk, turn)
                 .map(|()| state.failure = None)
                 .map_err(JournalError::from),
             Some(failure) => Err(JournalError::Unwritten(failure)),
             None => (self.flush(&mut state, &mut disk, &mut group, turn))
                 .map_err(JournalError::Unwritten),
         };
+        let mut behind = None;
         if let Some(failure) = state.failure.clone() {
             disk.spoil();
-            group.append(&mut state.queue);
-            (state.queued_bytes, state.urgent) = (0, false);
-            refuse_all(&mut group, &JournalError::Halted(failure).refusal());
+            let halted = JournalError::Halted(failure).refusal();
+            group.refuse(&halted);
+            behind.insert(mem::take(&mut state.queue)).refuse(&halted);
         }
 
         // A lazy batch was applied ahead of those before it. Applying it again in its proper place
         // gives the same records as if it had waited.
         let State { records, queue, .. } = &mut *state;
-        group.iter_mut().for_each(|batch| batch.settle(records));
-        let early = queue.iter().filter(|batch| batch.is_lazy());
-        early.for_each(|batch| batch.show(records));
+        group.settle(records);
+        behind.as_ref().unwrap_or(queue).show_lazy(records);
 
         if turn == Turn::Close {
             MutexGuard::unlocked(&mut state, || disk.close());
@@ -282,33 +283,39 @@ impl Committer {
         } else {
             state.disk = Some(disk);
         }
-        state.crowded = group.iter().filter(|batch| !batch.is_lazy()).count() >= CROWD;
-        let more = state.urgent;
+        state.crowded = group.awaited() >= CROWD;
+        let more = state.is_urgent();
         drop(state);
         self.turn_ended.notify_all();
         if more {
             self.work.notify_one();
         }
-        group.into_iter().for_each(Batch::complete);
-        ended
+        let answer = answer(&group, ended);
+        group.complete();
+        behind.iter_mut().for_each(|behind| behind.complete());
+        if let Some(mut state) = self.state.try_lock() {
+            state.spent.get_or_insert(group);
+        }
+        answer
     }
 
     /// Marks each batch that is refused, or else sets `failure`. The error is the first of either.
+    #[inline]
     fn flush(
         &self,
         state: &mut Guard<'_>,
         disk: &mut Disk,
-        group: &mut [Batch],
+        group: &mut Group,
         turn: Turn,
     ) -> Result<(), StoreError> {
         let live = live_bytes(&state.records);
         if disk.wants_compaction(live, turn != Turn::Busy) {
-            match Self::compact(state, disk) {
+            match Self::compact(state, disk, turn) {
                 Ok(()) => {}
                 Err(Fault::Passing(_)) if !disk.is_spoiled() => {}
                 Err(Fault::Passing(error)) => {
                     let error = error.refusal();
-                    refuse_all(group, &error);
+                    group.refuse(&error);
                     return Err(error);
                 }
                 Err(Fault::Fatal(error)) => {
@@ -317,17 +324,16 @@ impl Committer {
             }
         }
         let reserve = |added| self.policy.reserve(live + added);
-        match MutexGuard::unlocked(state, || write_group(disk, group, reserve)) {
+        match MutexGuard::unlocked(state, || group.write(disk, reserve)) {
             Ok(written) => state.stats.syncs += u64::from(written && self.policy.sync),
             Err(failure) => state.failure = Some(failure),
         }
-        let refusal = group.iter().find_map(|batch| batch.refused.clone());
-        refusal.map_or(Ok(()), Err)
+        group.first_refusal().map_or(Ok(()), Err)
     }
 
-    fn compact(state: &mut Guard<'_>, disk: &mut Disk) -> Result<(), Fault> {
+    fn compact(state: &mut Guard<'_>, disk: &mut Disk, turn: Turn) -> Result<(), Fault> {
         let (records, live) = (state.records.all(), live_bytes(&state.records));
-        MutexGuard::unlocked(state, || disk.compact(records, live))?;
+        MutexGuard::unlocked(state, || disk.compact(records, live, turn != Turn::Busy))?;
         state.stats.compactions += 1;
         Ok(())
     }

@@ -56,6 +56,9 @@ pub(super) struct Disk {
     folder: Folder,
     policy: Policy,
     segment: Segment,
+    /// The segment before it, under the draft's name. A busy journal writes its next snapshot over
+    /// that, since freeing and allocating a file's blocks costs several times as much.
+    spare: Option<Segment>,
     /// The highest segment number that has been tried.
     number: u64,
     /// The bytes that do not count as garbage although no record accounts for them: escapes, or
@@ -85,9 +88,7 @@ impl Disk {
 
         let mut torn = replay.as_ref().and_then(TornTail::of);
         let number = newest.unwrap_or(0) + 1;
-        let fresh = |records: &Table| {
-            new_segment(folder, number, records.all(), live_bytes(records), &policy)
-        };
+        let fresh = |records: &Table| first_segment(folder, number, records, &policy);
         let (segment, marked_closed, records) = match replay {
             None => (fresh(&Table::default())?, false, Table::default()),
             Some(replay) => {
@@ -97,9 +98,11 @@ impl Disk {
                 let segment = match (!replay.closed).then(|| fresh(&replay.records)) {
                     Some(Ok(segment)) => segment,
                     // A full disk must not keep out the recovery that would make room.
-                    Some(Err(Fault::Passing(error))) if error.is_full() => resume(folder, &replay)?,
+                    Some(Err(Fault::Passing(error))) if error.is_full() => {
+                        resume(folder, &replay, &policy)?
+                    }
                     Some(Err(fault)) => return Err(fault.into()),
-                    None => resume(folder, &replay)?,
+                    None => resume(folder, &replay, &policy)?,
                 };
                 (segment, replay.closed, replay.records)
             }
@@ -108,6 +111,7 @@ impl Disk {
             folder: folder.clone(),
             policy,
             segment,
+            spare: None,
             number,
             excused: 0,
             spoiled: false,
@@ -128,7 +132,7 @@ impl Disk {
         folder.create()?;
         let _lock = folder.lock()?;
         check_unused()?;
-        new_segment(folder, 1, records.all(), live_bytes(records), policy)?;
+        first_segment(folder, 1, records, policy)?;
         Ok(())
     }
 
@@ -147,15 +151,36 @@ impl Disk {
             true => self.policy.most_garbage_at_rest(needed),
             false => self.policy.most_garbage(needed),
         };
-        self.spoiled || self.segment.used() > needed + most
+        self.spoiled || (at_rest && self.spare.is_some()) || self.segment.used() > needed + most
     }
 
     /// Replaces the segment with a snapshot of `records`, whose size is `live`.
-    pub fn compact(&mut self, records: Vec<(Key, Record)>, live: u64) -> Result<(), Fault> {
+    #[cold]
+    pub fn compact(
+        &mut self,
+        records: Vec<(Key, Record)>,
+        live: u64,
+        at_rest: bool,
+    ) -> Result<(), Fault> {
+        // A spoiled segment may hold bytes past its end, which reusing it would not wipe.
+        let reuse =
+            !at_rest && !self.spoiled && self.policy.is_worth_reusing(self.segment.length());
+        let spare = self.spare.take().filter(|_| reuse);
         self.number += 1;
-        let made = new_segment(&self.folder, self.number, records, live, &self.policy);
+        let made = new_segment(
+            &self.folder,
+            spare,
+            self.number,
+            records,
+            live,
+            &self.policy,
+        );
         let done = made.map(|segment| {
-            self.segment = segment;
+            let mut old = std::mem::replace(&mut self.segment, segment);
+            match reuse && old.rename(self.folder.draft()).is_ok() {
+                true => self.spare = Some(old),
+                false => self.folder.sweep(self.number),
+            }
             (self.spoiled, self.marked_closed) = (false, false);
         });
         self.excused = self.segment.used().saturating_sub(live);
@@ -169,11 +194,17 @@ impl Disk {
             return Ok(());
         }
         let ample = room + self.policy.growth(self.segment.used());
-        (self.segment.grow(ample)).or_else(|_| self.segment.grow(room))
+        self.segment.grow(ample).or_else(|_| {
+            if self.spare.take().is_some() {
+                let _ = fs::remove_file(&self.folder.draft());
+            }
+            self.segment.grow(room)
+        })
     }
 
     /// Writes one batch into room that was made for it. After an error it may be there or not.
-    pub fn commit(&mut self, lines: Lines) -> Result<(), Fault> {
+    #[inline]
+    pub fn commit(&mut self, lines: &mut Lines) -> Result<(), Fault> {
         self.marked_closed = false;
         if let Err(error) = self.segment.append(lines) {
             self.spoil();
@@ -201,37 +232,58 @@ impl Disk {
         if synced && self.make_room(0, 0).is_ok() {
             let mut lines = Lines::default();
             lines.closed();
-            let _ = self.segment.append(lines);
+            let _ = self.segment.append(&mut lines);
         }
     }
 }
 
-/// Writes a snapshot, and makes it the journal.
+/// The segment that a process starts with, in place of all others.
+fn first_segment(
+    folder: &Folder,
+    number: u64,
+    records: &Table,
+    policy: &Policy,
+) -> Result<Segment, Fault> {
+    let made = new_segment(
+        folder,
+        None,
+        number,
+        records.all(),
+        live_bytes(records),
+        policy,
+    );
+    made.inspect(|_| folder.sweep(number))
+}
+
+/// Writes a snapshot, over `spare` or in a new file, and makes it the journal.
 fn new_segment(
     folder: &Folder,
+    spare: Option<Segment>,
     number: u64,
     records: Vec<(Key, Record)>,
     live: u64,
     policy: &Policy,
 ) -> Result<Segment, Fault> {
     let room = policy.reserve(live) + policy.growth(0);
-    let draft = Segment::draft(folder, number, records, room).map_err(Fault::Passing);
-    let published = draft.and_then(|mut segment| {
+    let file = spare.map_or_else(|| Segment::create(folder, policy), Ok);
+    let published = file.map_err(Fault::Passing).and_then(|mut segment| {
+        (segment.draft(number, records, room)).map_err(Fault::Passing)?;
         segment.sync().map_err(Fault::Fatal)?;
-        match segment.publish(folder) {
+        match segment.rename(folder.segment(number)) {
             Ok(()) => Ok(segment),
             Err(error) if fs::metadata(&folder.draft()).is_ok() => Err(Fault::Passing(error)),
             Err(error) => Err(Fault::Fatal(error)),
         }
     });
     let segment = published.inspect_err(|_| drop(fs::remove_file(&folder.draft())))?;
-    folder.settle(number).map_err(Fault::Fatal)?;
+    folder.sync().map_err(Fault::Fatal)?;
     Ok(segment)
 }
 
-fn resume(folder: &Folder, replay: &Replay) -> Result<Segment> {
-    folder.settle(replay.segment)?;
-    Segment::resume(replay)
+fn resume(folder: &Folder, replay: &Replay, policy: &Policy) -> Result<Segment> {
+    folder.sync()?;
+    folder.sweep(replay.segment);
+    Segment::resume(replay, policy)
 }
 
 /// Copies a torn tail to a file of its own, if there is room.

@@ -93,17 +93,20 @@ impl Folder {
         })
     }
 
-    /// Makes the name of segment `current` durable, and only then removes what it replaces.
+    /// Makes the segments' names durable.
     #[track_caller]
-    pub fn settle(&self, current: u64) -> Result<()> {
-        fs::sync_dir(&self.0).map_err(cannot("sync", &self.0))?;
+    pub fn sync(&self) -> Result<()> {
+        fs::sync_dir(&self.0).map_err(cannot("sync", &self.0))
+    }
+
+    /// Removes what segment `current` replaces, once its name is durable.
+    pub fn sweep(&self, current: u64) {
         // What cannot be removed now is ignored by readers, and tried again next time.
         for name in fs::list(&self.0).unwrap_or_default() {
             if name == DRAFT || segment_number(&name).is_some_and(|number| number < current) {
                 let _ = fs::remove_file(&self.0.join(name));
             }
         }
-        Ok(())
     }
 }
 

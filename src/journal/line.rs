@@ -1,6 +1,7 @@
 //! One line of a segment: a RON value, then its checksum in a comment.
 
 use std::io::Write as _;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -122,8 +123,11 @@ pub(super) fn format_of(first_line: &[u8]) -> Option<u64> {
 
 fn trailer(body_sum: u32, place: Place) -> [u8; TRAILER.len()] {
     let mut sum = crc32fast::Hasher::new_with_initial(body_sum);
-    sum.update(&place.segment.to_le_bytes());
-    sum.update(&place.offset.to_le_bytes());
+    sum.update(
+        [place.segment, place.offset]
+            .map(u64::to_le_bytes)
+            .as_flattened(),
+    );
     let sum = sum.finalize();
     std::array::from_fn(|index| match index {
         4..12 => b"0123456789abcdef"[(sum >> (4 * (11 - index))) as usize & 15],
@@ -205,12 +209,32 @@ impl Lines {
         }
     }
 
-    pub fn append(&mut self, other: &Self) {
-        self.bytes.extend_from_slice(&other.bytes);
+    /// Takes over the lines of `other`. Many are moved instead of copied, if they come first.
+    pub fn append(&mut self, other: &mut Self) {
+        match self.bytes.is_empty() && self.bytes.capacity() < other.bytes.len() {
+            true => std::mem::swap(self, other),
+            false => self.bytes.append(&mut other.bytes),
+        }
     }
 
-    /// The bytes to write at `place`.
-    pub fn seal(mut self, place: Place) -> Vec<u8> {
+    /// Keeps only these stretches, which are whole lines and in order.
+    pub fn keep(&mut self, stretches: impl Iterator<Item = Range<usize>>) {
+        let mut end = 0;
+        for stretch in stretches {
+            self.bytes.copy_within(stretch.clone(), end);
+            end += stretch.len();
+        }
+        self.bytes.truncate(end);
+    }
+
+    /// Returns the room that it keeps.
+    pub fn clear(&mut self) -> u64 {
+        self.bytes.clear();
+        self.bytes.capacity() as u64
+    }
+
+    /// The bytes to write at `place`. After this the lines can only be cleared.
+    pub fn seal(&mut self, place: Place) -> &[u8] {
         let mut end = self.bytes.len();
         while let Some(slot) = self.bytes[..end].last_chunk_mut::<{ TRAILER.len() }>() {
             let [a, b, c, d, e, f, g, h, ..] = *slot;
@@ -218,7 +242,7 @@ impl Lines {
             let offset = place.offset + end as u64;
             *slot = trailer(u32::from_le_bytes([e, f, g, h]), Place { offset, ..place });
         }
-        self.bytes
+        &self.bytes
     }
 
     fn plain(&mut self, body: std::fmt::Arguments<'_>) {
@@ -243,7 +267,7 @@ impl Lines {
         let (unusual, quoted) = survey(value.as_bytes());
         let escaped;
         let parts = if unusual && (value.contains("\"#") || value.contains(char::is_control)) {
-            escaped = text::write(value).expect("RON can write any string");
+            escaped = text::write_escaped(value).expect("RON can write any string");
             [label, "", &escaped, ""]
         } else if quoted {
             [label, "r#\"", value, "\"#"]

@@ -44,4 +44,10 @@ impl Policy {
     pub fn most_garbage_at_rest(&self, live: u64) -> u64 {
         (live / 4).max(2 * self.unit)
     }
+
+    /// Whether a segment of this length is kept for the next compaction. That doubles the room that
+    /// a busy journal takes, and a long segment's compaction is mostly its snapshot anyway.
+    pub fn is_worth_reusing(&self, length: u64) -> bool {
+        length <= 160 * self.unit
+    }
 }

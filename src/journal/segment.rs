@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::error::{Result, cannot};
 use super::folder::Folder;
 use super::line::{Lines, Place};
+use super::policy::Policy;
 use super::reader::{Onward, Replay};
 use crate::fs;
 use crate::store::{Key, Record};
@@ -19,6 +20,7 @@ static FILLER: [u8; 16 << 10] = [b'\n'; _];
 
 pub(super) struct Segment {
     file: fs::File,
+    uncached: fs::Uncached,
     path: PathBuf,
     number: u64,
     /// Where the next batch goes.
@@ -28,39 +30,41 @@ pub(super) struct Segment {
 }
 
 impl Segment {
-    /// Writes a snapshot of `records` under the draft's name, with `room` after it. Not synced.
-    pub fn draft(
-        folder: &Folder,
-        number: u64,
-        records: Vec<(Key, Record)>,
-        room: u64,
-    ) -> Result<Self> {
+    /// An empty file under the draft's name.
+    pub fn create(folder: &Folder, policy: &Policy) -> Result<Self> {
         let path = folder.draft();
-        let mut segment = Self {
+        Ok(Self {
             file: create_afresh(&path).map_err(cannot("create", &path))?,
+            uncached: uncached(&path, policy),
             path,
-            number,
+            number: 0,
             end: 0,
             synced: 0,
             length: 0,
-        };
+        })
+    }
+
+    /// Replaces all that it holds with a snapshot of `records`, and `room` after it. Not synced.
+    ///
+    /// The first line changes first, which is how a reader learns that the file was reused.
+    pub fn draft(&mut self, number: u64, records: Vec<(Key, Record)>, room: u64) -> Result<()> {
+        let stale = self.end;
+        (self.number, self.end, self.synced) = (number, 0, 0);
         let mut lines = Lines::default();
         lines.header(number);
         for (key, record) in records {
             lines.record(&key, record);
             if lines.len() >= PIECE_BYTES as u64 {
-                let next = Lines::with_capacity(2 * PIECE_BYTES);
-                segment.write(std::mem::replace(&mut lines, next))?;
+                self.write(&mut lines)?;
             }
         }
-        segment.append(lines)?;
-        segment.grow(room)?;
-        Ok(segment)
+        self.append(&mut lines)?;
+        (self.fill(self.end..stale.max(self.end))).map_err(cannot("write to", &self.path))?;
+        self.grow(room)
     }
 
-    /// Gives a synced draft its name. From then on it is the journal.
-    pub fn publish(&mut self, folder: &Folder) -> Result<()> {
-        let path = folder.segment(self.number);
+    /// Giving a synced draft its [own name](Folder::segment) makes it the journal.
+    pub fn rename(&mut self, path: PathBuf) -> Result<()> {
         fs::rename(&self.path, &path).map_err(cannot("rename", &self.path))?;
         self.path = path;
         Ok(())
@@ -70,7 +74,7 @@ impl Segment {
     ///
     /// What was read past the last known sync may be in the page cache only, and after a failed
     /// sync the system no longer means to write it. So all of that is written again.
-    pub fn resume(replay: &Replay) -> Result<Self> {
+    pub fn resume(replay: &Replay, policy: &Policy) -> Result<Self> {
         let path = replay.path.clone();
         let file = fs::File::open_rw(&path).map_err(cannot("open", &path))?;
         let length = file.len().map_err(cannot("measure", &path))?;
@@ -83,6 +87,7 @@ impl Segment {
             .map_err(cannot("rewrite the end of", &path))?;
         Ok(Self {
             file,
+            uncached: uncached(&path, policy),
             path,
             number: replay.segment,
             end: replay.end,
@@ -101,14 +106,18 @@ impl Segment {
         self.length - self.end
     }
 
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
     pub fn is_synced(&self) -> bool {
         self.synced == self.end
     }
 
     /// Grows the file until it has this much room, or leaves it as it was.
     pub fn grow(&mut self, room: u64) -> Result<()> {
-        let length = self.length.max(self.end + room);
-        if let Err(error) = fill(&self.file, self.length..length) {
+        let length = self.length.max(self.uncached.round_up(self.end + room));
+        if let Err(error) = self.fill(self.length..length) {
             // Part of the room is of no use, and on a full disk others need it.
             let _ = self.file.set_len(self.length);
             return Err(cannot("make room in", &self.path)(error));
@@ -118,11 +127,13 @@ impl Segment {
     }
 
     /// Writes the lines as one batch, with its end mark.
-    pub fn append(&mut self, mut lines: Lines) -> Result<()> {
+    #[inline]
+    pub fn append(&mut self, lines: &mut Lines) -> Result<()> {
         lines.commit(self.synced);
         self.write(lines)
     }
 
+    #[inline]
     #[track_caller]
     pub fn sync(&mut self) -> Result<()> {
         self.file.sync_data().map_err(cannot("sync", &self.path))?;
@@ -130,15 +141,28 @@ impl Segment {
         Ok(())
     }
 
-    fn write(&mut self, lines: Lines) -> Result<()> {
+    fn fill(&mut self, range: Range<u64>) -> io::Result<()> {
+        let filled = self.uncached.fill(range.clone(), FILLER[0])?;
+        fill(&self.file, range.start..filled.start)?;
+        fill(&self.file, filled.end..range.end)
+    }
+
+    /// Leaves `lines` empty.
+    #[inline]
+    fn write(&mut self, lines: &mut Lines) -> Result<()> {
         let bytes = lines.seal(Place {
             segment: self.number,
             offset: self.end,
         });
-        let written = self.file.write_all_at(&bytes, self.end);
+        let (file, room) = (&self.file, self.end..self.length);
+        let written = match self.uncached.overwrite(file, bytes, room, FILLER[0]) {
+            Ok(false) => file.write_all_at(bytes, self.end),
+            written => written.map(drop),
+        };
         written.map_err(cannot("write to", &self.path))?;
         self.end += bytes.len() as u64;
         self.length = self.length.max(self.end);
+        lines.clear();
         Ok(())
     }
 }
@@ -151,6 +175,14 @@ pub(super) fn create_afresh(path: &std::path::Path) -> io::Result<fs::File> {
             fs::File::create_new(path, fs::Access::Owner)
         }
         created => created,
+    }
+}
+
+/// Without a sync for each batch, the page cache is what makes a journal quick.
+fn uncached(path: &std::path::Path, policy: &Policy) -> fs::Uncached {
+    match policy.sync {
+        true => fs::Uncached::open(path),
+        false => fs::Uncached::NONE,
     }
 }
 

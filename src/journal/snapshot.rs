@@ -1,13 +1,14 @@
 //! A journal as it stands, read without its lock.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::disk::TornTail;
-use super::error::{JournalError, Result};
+use super::error::{JournalError, Result, cannot};
 use super::folder::Folder;
 use super::reader::{self, Replay};
+use crate::fs;
 use crate::store::{Claims, Key, Record, Store, StoreError, StoreErrorKind, Write};
 
 /// A read-only copy of a journal's records. Clones share it.
@@ -66,15 +67,34 @@ impl Snapshot {
 }
 
 /// Calls `read` with the number of the newest segment. A running program may replace that segment
-/// before it is opened, or while the folder is being listed, so a miss is tried again.
+/// while the folder is being listed, or reuse its file while it is being read, so this tries again.
 pub(super) fn with_newest<T>(folder: &Folder, read: impl Fn(u64) -> Result<T>) -> Result<T> {
-    const TRIES: usize = 20;
+    const TRIES: usize = 100;
+    let mut outrun = false;
+    let read_whole = |segment| {
+        let path = folder.segment(segment);
+        let file = fs::File::open(&path).map_err(cannot("open", &path))?;
+        let start = || {
+            let mut start = [0; 64];
+            let count = file.read_at(&mut start, 0);
+            count.map(|_| start).map_err(cannot("read", &path))
+        };
+        let (before, result) = (start()?, read(segment));
+        (start()? == before).then_some(result).transpose()
+    };
     for _ in 0..TRIES {
-        match folder.list()?.newest.map(&read) {
+        match folder.list()?.newest.map(read_whole) {
             None => {}
             Some(Err(JournalError::Io { error, .. })) if error.kind() == ErrorKind::NotFound => {}
-            Some(ended) => return ended,
+            Some(ended) => match ended? {
+                Some(value) => return Ok(value),
+                None => outrun = true,
+            },
         }
+    }
+    if outrun {
+        let error = io::Error::other("its program replaces it faster than it can be read");
+        return Err(cannot("read the journal in", folder.path())(error));
     }
     let folder = folder.path().to_owned();
     Err(JournalError::Missing { folder })

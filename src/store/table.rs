@@ -15,6 +15,8 @@ const ROOMY: usize = 1024;
 pub(crate) struct Table {
     /// None is empty.
     spaces: HashMap<Arc<str>, Space>,
+    /// The room of the last space that was emptied: runs that come one at a time empty theirs.
+    vacant: Space,
     records: usize,
     bytes: usize,
 }
@@ -54,7 +56,8 @@ impl Table {
 
     fn put(&mut self, key: &Key, record: Record) {
         self.bytes += size(key, &record);
-        let space = self.spaces.entry(key.space.clone()).or_default();
+        let space = self.spaces.entry(key.space.clone());
+        let space = space.or_insert_with(|| std::mem::take(&mut self.vacant));
         match space.insert(key.id.clone(), record) {
             Some(old) => self.bytes -= size(key, &old),
             None => self.records += 1,
@@ -82,7 +85,7 @@ impl Table {
             self.bytes -= size(key, &old);
         }
         if space.is_empty() {
-            self.spaces.remove(&key.space);
+            self.vacant = self.spaces.remove(&key.space).unwrap_or_default();
         } else if space.capacity() > ROOMY.max(8 * space.len()) {
             space.shrink_to(2 * space.len());
         }

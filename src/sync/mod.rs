@@ -3,17 +3,21 @@
 //! Under `--cfg holdfast_shuttle` everything here is shuttle's, and `tests/interleavings` explores
 //! the real code. A timed wait then ends only when it is woken, unless its time is zero.
 
+#[cfg(not(holdfast_shuttle))]
+mod latch;
 #[cfg(holdfast_shuttle)]
 mod model;
 mod spin;
 
+#[cfg(not(holdfast_shuttle))]
+pub(crate) use latch::Latch;
 #[cfg(not(holdfast_shuttle))]
 pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard};
 #[cfg(not(holdfast_shuttle))]
 use std as platform;
 
 #[cfg(holdfast_shuttle)]
-pub(crate) use model::{Condvar, Mutex, MutexGuard};
+pub(crate) use model::{Condvar, Latch, Mutex, MutexGuard};
 #[cfg(holdfast_shuttle)]
 use shuttle as platform;
 

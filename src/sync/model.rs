@@ -127,3 +127,24 @@ impl WaitTimeoutResult {
         self.0
     }
 }
+
+#[derive(Default)]
+pub(crate) struct Latch<T> {
+    value: std::sync::OnceLock<T>,
+    lock: Mutex<()>,
+    opened: Condvar,
+}
+
+impl<T> Latch<T> {
+    pub fn open(&self, value: T) {
+        let _lock = self.lock.lock();
+        let _ = self.value.set(value);
+        self.opened.notify_all();
+    }
+
+    pub fn wait(&self) -> &T {
+        let is_shut = |(): &mut ()| self.value.get().is_none();
+        self.opened.wait_while(&mut self.lock.lock(), is_shut);
+        self.value.wait()
+    }
+}

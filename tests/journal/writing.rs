@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::mpsc;
 use std::time::Instant;
@@ -7,7 +8,7 @@ use holdfast::store::{Change, Store};
 use tempfile::tempdir;
 
 use crate::common::{PATIENCE, next};
-use crate::{change, notes, put, sealed, segment};
+use crate::{change, files, notes, put, sealed, segment};
 
 #[test]
 fn the_file_is_as_the_format_describes_it() {
@@ -142,6 +143,50 @@ fn the_size_follows_the_live_records_and_not_the_history() {
     drop(journal);
     assert!(size() < 200_000, "{}", size());
     assert_eq!(notes(&Journal::open(&folder).unwrap())["kept"], "all along");
+}
+
+#[test]
+fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_newlines() {
+    let folder = tempdir().unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut expected = BTreeMap::new();
+    for _ in 0..3 {
+        let journal = Journal::open(&folder).unwrap();
+        for id in 0..60 {
+            let longest = [40, 4096, 9000, 1_200_000][if id % 20 == 9 { 3 } else { id % 3 }];
+            let text = "x".repeat(longest - rng.usize(..longest.min(400)));
+            journal.write(put(id % 7, &text)).unwrap();
+            expected.insert((id % 7).to_string(), text);
+            let stored = Snapshot::of(&folder).unwrap();
+            assert!(notes(&stored) == expected && stored.torn_tail().is_none());
+        }
+    }
+}
+
+#[test]
+fn a_busy_journal_reuses_its_last_file_with_nothing_left_over_and_an_idle_one_gives_it_up() {
+    let folder = tempdir().unwrap();
+    let journal = Journal::open(&folder).unwrap();
+    let spare = folder.path().join("journal.new");
+    let (mut count, mut kept) = (0, false);
+    while journal.stats().compactions < 4 || !kept {
+        count += 1;
+        let before = journal.stats().compactions;
+        journal.write(put("a", &format!("{count:>50000}"))).unwrap();
+        kept |= spare.exists();
+        if journal.stats().compactions > before {
+            let stored = Snapshot::of(&folder).unwrap();
+            assert_eq!(notes(&stored)["a"].trim(), count.to_string());
+            assert_eq!(stored.torn_tail(), None);
+        }
+        assert!(count < 2000, "no file was kept");
+    }
+    let size = || files(&folder).values().map(Vec::len).sum::<usize>();
+    let started = Instant::now();
+    while spare.exists() || size() > 1 << 20 {
+        assert!(started.elapsed() < PATIENCE, "{} bytes", size());
+        std::thread::yield_now();
+    }
 }
 
 #[test]
