@@ -228,7 +228,7 @@ fn place(marker: &Path, site: &Site) -> io::Result<()> {
     // Other users' changes must be able to read it. Some file systems have no permissions to set.
     let _ = file.set_mode(0o644);
     file.write_all_at(
-        text::write(&site.names)
+        text::write_escaped(&site.names)
             .map_err(io::Error::other)?
             .as_bytes(),
         0,

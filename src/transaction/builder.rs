@@ -181,7 +181,7 @@ impl<D: Send + 'static, I: PartialEq + Debug + Send + Sync + 'static> Builder<D,
         self.options.store = Some(Stored {
             store: Arc::new(store),
             codec: Codec::of::<D>(),
-            id_text: text::write::<I>,
+            id_text: text::write_escaped::<I>,
         });
         self
     }

@@ -148,7 +148,7 @@ impl<D, I> Context<'_, D, I> {
     {
         let (lift, merged) = (self.lift, self.merged);
         self.run.checkpoint(|storage, recorded| {
-            let own = text::write_quickly(data)?;
+            let own = text::write(data)?;
             if !merged {
                 return Ok(own);
             }

@@ -146,17 +146,15 @@ impl<S: std::ops::Deref<Target = dyn Store>> Shelf<S> {
 #[derive(Clone, Copy)]
 pub(super) struct Codec {
     pub write: fn(&dyn Any) -> Result<String, DataError>,
-    pub prove: fn(&str) -> Result<(), DataError>,
+    pub prove: fn(Option<&dyn Any>, &str) -> Result<(), DataError>,
     pub read: fn(&str) -> Result<AnyData, DataError>,
 }
 
 impl Codec {
     pub fn of<D: Serialize + DeserializeOwned + Send + 'static>() -> Self {
         Self {
-            write: |data| {
-                text::write_quickly::<D>(data.downcast_ref().expect("the transaction's data"))
-            },
-            prove: text::prove::<D>,
+            write: |data| text::write::<D>(data.downcast_ref().expect("the transaction's data")),
+            prove: |data, text| text::prove::<D>(data.and_then(<dyn Any>::downcast_ref), text),
             read: |text| Ok(Box::new(text::decode::<D>(text)?)),
         }
     }

@@ -134,7 +134,7 @@ impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
             (self.action)(data, &mut unit, cx)?;
             let after = text::write(data)?;
             if after != before {
-                text::prove::<D>(&after)?;
+                text::prove::<D>(Some(data), &after)?;
                 marker.rewrite(&mut unit, &after)?;
             }
             if let Err(error) = unit.commit_in_place() {

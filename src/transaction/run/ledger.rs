@@ -1,5 +1,6 @@
 //! Writing a run's record.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use log::Level;
@@ -57,7 +58,12 @@ impl Ledger {
             .push(Write::new(key, Change::Remove, Reason::Signal));
     }
 
-    fn vet(&self, storage: &Storage, text: String) -> Result<NewData, Error> {
+    fn vet(
+        &self,
+        storage: &Storage,
+        data: Option<&dyn Any>,
+        text: String,
+    ) -> Result<NewData, Error> {
         if text == *self.data {
             return Ok(None);
         }
@@ -66,7 +72,7 @@ impl Ledger {
             text.len(),
             MAX_RECORD_BYTES.saturating_sub(STATE_ROOM + self.head.len()),
         )?;
-        (storage.codec.prove)(&text)?;
+        (storage.codec.prove)(data, &text)?;
         Ok(Some(text.into()))
     }
 }
@@ -99,7 +105,7 @@ impl Run {
             Some(data) if reason != Reason::End || self.origin.keyed => {
                 (storage.codec.write)(&**data)
                     .map_err(Error::from)
-                    .and_then(|text| ledger.vet(storage, text))
+                    .and_then(|text| ledger.vet(storage, Some(&**data), text))
             }
             _ => Ok(None),
         };
@@ -256,7 +262,7 @@ impl Run {
             return Ok(());
         }
         let (storage, ledger) = self.books();
-        let data = ledger.vet(storage, render(storage, &ledger.data)?)?;
+        let data = ledger.vet(storage, None, render(storage, &ledger.data)?)?;
         self.machine.checkpoint();
         Ok(self.write_now(Reason::Checkpoint, data)?)
     }

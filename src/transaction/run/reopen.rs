@@ -188,7 +188,7 @@ impl Opened {
         let mut text = record.data.clone();
         if head.version != storage.version {
             text = (storage.codec.write)(&*data).map_err(Error::Data)?.into();
-            (storage.codec.prove)(&text).map_err(Error::Data)?;
+            (storage.codec.prove)(Some(&*data), &text).map_err(Error::Data)?;
         }
         let new_head = storage.texts.head(head.run);
         let stored = if new_head == record.head {

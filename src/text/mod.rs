@@ -1,5 +1,10 @@
 //! Users' values as one line of RON, proven to read back.
 
+mod echo;
+mod tape;
+#[cfg(test)]
+mod tests;
+
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -32,16 +37,14 @@ fn guarded<T, E: ToString>(call: impl FnOnce() -> Result<T, E>) -> Result<T, Str
         .map_err(|error| error.to_string())
 }
 
-/// The value as RON, with no proof that it reads back.
-pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataError> {
-    let mut text = String::with_capacity(256);
-    guarded(|| ron::ser::to_writer(&mut text, value)).map_err(DataError::Write)?;
-    Ok(text)
+/// The value as RON with every string escaped, which is slow.
+pub(crate) fn write_escaped<T: Serialize + ?Sized>(value: &T) -> Result<String, DataError> {
+    guarded(|| ron::to_string(value)).map_err(DataError::Write)
 }
 
-/// Like [`write`], and several times quicker on strings, which it leaves unescaped unless that would
+/// The value as RON, with no proof that it reads back. Strings stand as they are, unless that would
 /// put a control character in the line.
-pub(crate) fn write_quickly<T: Serialize>(value: &T) -> Result<String, DataError> {
+pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataError> {
     let compact = ron::ser::PrettyConfig::new()
         .separator("")
         .compact_arrays(true)
@@ -54,25 +57,35 @@ pub(crate) fn write_quickly<T: Serialize>(value: &T) -> Result<String, DataError
     let has_controls = text
         .bytes()
         .fold(false, |found, byte| found | byte.is_ascii_control());
-    if has_controls { write(value) } else { Ok(text) }
+    if has_controls {
+        write_escaped(value)
+    } else {
+        Ok(text)
+    }
 }
 
 /// One of the library's own values as RON. They are plain data, which RON always writes.
 pub(crate) fn own(value: &impl Serialize) -> Arc<str> {
-    write_quickly(value)
+    write(value)
         .expect("the library's own values are plain data")
         .into()
 }
 
-/// Proves that `text` reads back as a `T`.
-pub(crate) fn prove<T: DeserializeOwned>(text: &str) -> Result<(), DataError> {
+/// Proves that `text` reads back as a `T`. It is quicker given the value that it was written from.
+pub(crate) fn prove<T: Serialize + DeserializeOwned>(
+    value: Option<&T>,
+    text: &str,
+) -> Result<(), DataError> {
+    if value.is_some_and(|value| matches!(catch(|| echo::echoes(value, text.len())), Ok(true))) {
+        return Ok(());
+    }
     guarded(|| ron::from_str::<T>(text).map(drop)).map_err(DataError::ReadBack)
 }
 
 /// The value as RON that is known to read back.
 pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<Arc<str>, DataError> {
     let text = write(value)?;
-    prove::<T>(&text)?;
+    prove(Some(value), &text)?;
     Ok(text.into())
 }
 
