@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::fs::TryLockError;
 use std::io::{self, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use super::{Access, Metadata, platform};
@@ -22,6 +23,7 @@ pub(super) trait Handle: Debug + Send + Sync {
     fn metadata(&self) -> io::Result<Metadata>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
+    fn allocate(&self, range: Range<u64>) -> io::Result<()>;
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn set_mode(&self, mode: u32) -> io::Result<()>;
     fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()>;
@@ -58,6 +60,10 @@ impl Handle for std::fs::File {
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         platform::write_all_at(self, bytes, offset)
+    }
+
+    fn allocate(&self, range: Range<u64>) -> io::Result<()> {
+        platform::allocate(self, range)
     }
 
     fn set_len(&self, len: u64) -> io::Result<()> {
@@ -136,6 +142,12 @@ impl File {
 
     pub fn len(&self) -> io::Result<u64> {
         Ok(self.metadata()?.len)
+    }
+
+    /// Adds zeros at the end that hold their room on the disk, without writing them. Not every
+    /// system can.
+    pub fn allocate(&self, range: Range<u64>) -> io::Result<()> {
+        self.handle.allocate(range)
     }
 
     pub fn set_len(&self, len: u64) -> io::Result<()> {

@@ -2,11 +2,13 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::Path;
 
 use super::{Access, Kind, Link, Metadata};
 
 pub(crate) use os::*;
+pub(super) use shortcuts::*;
 
 /// Whether a file that a program has open, or is running, can be replaced by one rename.
 pub(crate) const REPLACES_OPEN_FILES: bool = cfg!(unix);
@@ -38,16 +40,44 @@ pub(crate) fn is_foreign_folder(error: &io::Error) -> bool {
     )
 }
 
-/// Opens for writes that pass the page cache by. Only Linux is known to gain from them, and to
-/// keep them in step with the cached reads and writes of the same file.
-pub(super) fn open_uncached(path: &Path) -> Option<File> {
-    let mut options = OpenOptions::new();
-    #[cfg(target_os = "linux")]
-    {
-        use std::os::unix::fs::OpenOptionsExt;
-        options.custom_flags(rustix::fs::OFlags::DIRECT.bits().cast_signed());
+/// Only Linux is known to gain from these. It also keeps uncached writes in step with the cached
+/// reads and writes of the same file.
+#[cfg(target_os = "linux")]
+mod shortcuts {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    use rustix::fs::{FallocateFlags, OFlags, fallocate};
+
+    use super::*;
+
+    pub fn open_uncached(path: &Path) -> Option<File> {
+        let direct = OFlags::DIRECT.bits().cast_signed();
+        let mut options = OpenOptions::new();
+        options.write(true).custom_flags(direct).open(path).ok()
     }
-    cfg!(target_os = "linux").then(|| options.write(true).open(path).ok())?
+
+    pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
+        let length = range.end - range.start;
+        Ok(fallocate(
+            file,
+            FallocateFlags::empty(),
+            range.start,
+            length,
+        )?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod shortcuts {
+    use super::*;
+
+    pub fn open_uncached(_: &Path) -> Option<File> {
+        None
+    }
+
+    pub fn allocate(_: &File, _: Range<u64>) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
 }
 
 #[cfg(unix)]

@@ -11,7 +11,7 @@ use crate::store::{Change, Claim, Completion, Reason, StoreError, Table, Write, 
 use crate::sync::Latch;
 
 /// A group that has been told keeps its room for the next, up to this many bytes of lines.
-const KEPT_BYTES: u64 = 256 << 10;
+const KEPT_BYTES: u64 = 1 << 20;
 
 pub(super) struct Batch {
     writes: Vec<Write>,

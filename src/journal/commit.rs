@@ -209,7 +209,7 @@ impl Committer {
                 if !quiet || state.disk.is_none() || state.closed {
                     continue;
                 }
-                state.untidy = false;
+                (state.untidy, state.spent) = (false, None);
                 Turn::Idle
             } else {
                 self.work.wait(&mut state);
@@ -293,7 +293,7 @@ impl Committer {
         let answer = answer(&group, ended);
         group.complete();
         behind.iter_mut().for_each(|behind| behind.complete());
-        if let Some(mut state) = self.state.try_lock() {
+        if let Some(mut state) = self.state.try_lock().filter(|_| turn == Turn::Busy) {
             state.spent.get_or_insert(group);
         }
         answer
@@ -328,12 +328,15 @@ impl Committer {
             Ok(written) => state.stats.syncs += u64::from(written && self.policy.sync),
             Err(failure) => state.failure = Some(failure),
         }
+        if turn == Turn::Idle && state.failure.is_none() {
+            MutexGuard::unlocked(state, || disk.tidy());
+        }
         group.first_refusal().map_or(Ok(()), Err)
     }
 
     fn compact(state: &mut Guard<'_>, disk: &mut Disk, turn: Turn) -> Result<(), Fault> {
-        let (records, live) = (state.records.all(), live_bytes(&state.records));
-        MutexGuard::unlocked(state, || disk.compact(records, live, turn != Turn::Busy))?;
+        let records = state.records.clone();
+        MutexGuard::unlocked(state, move || disk.compact(&records, turn != Turn::Busy))?;
         state.stats.compactions += 1;
         Ok(())
     }

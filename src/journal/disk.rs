@@ -8,9 +8,9 @@ use super::folder::Folder;
 use super::line::{Lines, MARK_BYTES, live_bytes};
 use super::policy::Policy;
 use super::reader::{self, Onward, Replay, Tail};
-use super::segment::{Segment, create_afresh};
+use super::segment::{Filler, Segment, create_afresh};
 use crate::fs;
-use crate::store::{Key, Record, Table};
+use crate::store::Table;
 
 /// The unfinished last write that a crash left. No caller had been told that it succeeded, unless
 /// the disk damaged it afterwards.
@@ -59,6 +59,8 @@ pub(super) struct Disk {
     /// The segment before it, under the draft's name. A busy journal writes its next snapshot over
     /// that, since freeing and allocating a file's blocks costs several times as much.
     spare: Option<Segment>,
+    /// What the segment last grew with.
+    filler: Filler,
     /// The highest segment number that has been tried.
     number: u64,
     /// The bytes that do not count as garbage although no record accounts for them: escapes, or
@@ -112,6 +114,7 @@ impl Disk {
             policy,
             segment,
             spare: None,
+            filler: Filler::Newlines,
             number,
             excused: 0,
             spoiled: false,
@@ -154,14 +157,9 @@ impl Disk {
         self.spoiled || (at_rest && self.spare.is_some()) || self.segment.used() > needed + most
     }
 
-    /// Replaces the segment with a snapshot of `records`, whose size is `live`.
+    /// Replaces the segment with a snapshot of `records`.
     #[cold]
-    pub fn compact(
-        &mut self,
-        records: Vec<(Key, Record)>,
-        live: u64,
-        at_rest: bool,
-    ) -> Result<(), Fault> {
+    pub fn compact(&mut self, records: &Table, at_rest: bool) -> Result<(), Fault> {
         // A spoiled segment may hold bytes past its end, which reusing it would not wipe.
         let reuse =
             !at_rest && !self.spoiled && self.policy.is_worth_reusing(self.segment.length());
@@ -172,7 +170,7 @@ impl Disk {
             spare,
             self.number,
             records,
-            live,
+            self.filler,
             &self.policy,
         );
         let done = made.map(|segment| {
@@ -183,7 +181,7 @@ impl Disk {
             }
             (self.spoiled, self.marked_closed) = (false, false);
         });
-        self.excused = self.segment.used().saturating_sub(live);
+        self.excused = self.segment.used().saturating_sub(live_bytes(records));
         done
     }
 
@@ -194,11 +192,12 @@ impl Disk {
             return Ok(());
         }
         let ample = room + self.policy.growth(self.segment.used());
-        self.segment.grow(ample).or_else(|_| {
+        self.filler = self.policy.filler(bytes);
+        self.segment.grow(ample, self.filler).or_else(|_| {
             if self.spare.take().is_some() {
                 let _ = fs::remove_file(&self.folder.draft());
             }
-            self.segment.grow(room)
+            self.segment.grow(room, self.filler)
         })
     }
 
@@ -220,10 +219,18 @@ impl Disk {
         Ok(())
     }
 
+    /// Does what a busy journal had no time for.
+    pub fn tidy(&mut self) {
+        if !self.spoiled {
+            self.segment.tidy();
+        }
+    }
+
     /// Vouches for the last batch, and lets go of the folder.
     ///
     /// The mark needs no sync and may fail: without it, the next opening merely takes more care.
     pub fn close(mut self) {
+        self.tidy();
         if self.marked_closed || self.spoiled {
             return;
         }
@@ -244,14 +251,7 @@ fn first_segment(
     records: &Table,
     policy: &Policy,
 ) -> Result<Segment, Fault> {
-    let made = new_segment(
-        folder,
-        None,
-        number,
-        records.all(),
-        live_bytes(records),
-        policy,
-    );
+    let made = new_segment(folder, None, number, records, Filler::Newlines, policy);
     made.inspect(|_| folder.sweep(number))
 }
 
@@ -260,14 +260,15 @@ fn new_segment(
     folder: &Folder,
     spare: Option<Segment>,
     number: u64,
-    records: Vec<(Key, Record)>,
-    live: u64,
+    records: &Table,
+    filler: Filler,
     policy: &Policy,
 ) -> Result<Segment, Fault> {
-    let room = policy.reserve(live) + policy.growth(0);
+    let room = policy.reserve(live_bytes(records)) + policy.growth(0);
     let file = spare.map_or_else(|| Segment::create(folder, policy), Ok);
     let published = file.map_err(Fault::Passing).and_then(|mut segment| {
-        (segment.draft(number, records, room)).map_err(Fault::Passing)?;
+        segment.draft(number, records).map_err(Fault::Passing)?;
+        segment.grow(room, filler).map_err(Fault::Passing)?;
         segment.sync().map_err(Fault::Fatal)?;
         match segment.rename(folder.segment(number)) {
             Ok(()) => Ok(segment),

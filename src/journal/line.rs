@@ -169,12 +169,11 @@ impl Lines {
     /// Adds a change, and returns the length of its line.
     pub fn change(&mut self, key: &Key, change: &Change) -> usize {
         let start = self.bytes.len();
-        let opening = match change {
-            Change::Put(_) => "Put(space: ",
-            Change::Update { .. } => "Update(space: ",
-            Change::Remove => "Remove(space: ",
-        };
-        self.field(opening, &key.space);
+        match change {
+            Change::Put(_) => self.field("Put(space: ", &key.space),
+            Change::Update { .. } => self.field("Update(space: ", &key.space),
+            Change::Remove => self.field("Remove(space: ", &key.space),
+        }
         self.field(", id: ", &key.id);
         match change {
             Change::Put(record) => {
@@ -255,46 +254,57 @@ impl Lines {
         let length = self.bytes.len() - start + TRAILER.len();
         let sum = crc32fast::hash(&self.bytes[start..]);
         // Even the largest record, wholly escaped, is far from 4 GiB.
-        self.bytes.extend((length as u32).to_le_bytes());
-        self.bytes.extend(sum.to_le_bytes());
-        self.bytes.resize(start + length, 0);
+        let mut slot = [0; TRAILER.len()];
+        slot[..8].copy_from_slice([length as u32, sum].map(u32::to_le_bytes).as_flattened());
+        self.bytes.extend_from_slice(&slot);
         length
     }
 
     /// Writes `value` as a RON string: unchanged where that is safe, which is both quick and what
     /// someone with `grep` expects, and otherwise with RON's escapes.
+    #[inline(always)]
     fn field(&mut self, label: &str, value: &str) {
-        let (unusual, quoted) = survey(value.as_bytes());
-        let escaped;
-        let parts = if unusual && (value.contains("\"#") || value.contains(char::is_control)) {
-            escaped = text::write_escaped(value).expect("RON can write any string");
-            [label, "", &escaped, ""]
-        } else if quoted {
-            [label, "r#\"", value, "\"#"]
+        self.bytes.extend_from_slice(label.as_bytes());
+        self.string(value);
+    }
+
+    fn string(&mut self, value: &str) {
+        let found = survey(value.as_bytes());
+        if found & UNUSUAL != 0 && (value.contains("\"#") || value.contains(char::is_control)) {
+            let escaped = text::write_escaped(value).expect("RON can write any string");
+            self.bytes.extend_from_slice(escaped.as_bytes());
+        } else if found & QUOTED != 0 {
+            self.bytes.extend_from_slice(b"r#\"");
+            self.bytes.extend_from_slice(value.as_bytes());
+            self.bytes.extend_from_slice(b"\"#");
         } else {
-            [label, "\"", value, "\""]
-        };
-        for part in parts {
-            self.bytes.extend_from_slice(part.as_bytes());
+            self.bytes.push(b'"');
+            self.bytes.extend_from_slice(value.as_bytes());
+            self.bytes.push(b'"');
         }
     }
 }
 
-/// Whether any byte is `#` or not printable ASCII, and whether any is a quote or a backslash.
-fn survey(text: &[u8]) -> (bool, bool) {
+/// A `#`, or what is not printable ASCII.
+const UNUSUAL: u8 = 1;
+
+/// A quote or a backslash.
+const QUOTED: u8 = 2;
+
+/// Which of those the text holds.
+fn survey(text: &[u8]) -> u8 {
     const LANES: usize = 16;
-    // Whole blocks and no early exit, so that the compiler checks a block at a time.
-    let (blocks, rest) = text.as_chunks::<LANES>();
-    let mut last = [b' '; LANES];
-    last[..rest.len()].copy_from_slice(rest);
-    let (mut unusual, mut quoted) = ([0; LANES], [0; LANES]);
-    let mut check = |block: &[u8; LANES]| {
-        for (lane, &byte) in block.iter().enumerate() {
-            unusual[lane] |= u8::from((byte.wrapping_sub(b' ') > b'~' - b' ') | (byte == b'#'));
-            quoted[lane] |= u8::from((byte == b'"') | (byte == b'\\'));
-        }
+    let sort = |byte: u8| {
+        let unusual = (byte.wrapping_sub(b' ') > b'~' - b' ') | (byte == b'#');
+        (u8::from(unusual) * UNUSUAL) | (u8::from((byte == b'"') | (byte == b'\\')) * QUOTED)
     };
-    blocks.iter().for_each(&mut check);
-    check(&last);
-    (unusual != [0; LANES], quoted != [0; LANES])
+    let Some(last) = text.last_chunk::<LANES>() else {
+        return text.iter().fold(0, |found, &byte| found | sort(byte));
+    };
+    // Whole blocks and no early exit, so that the compiler checks a block at a time.
+    let mut found = last.map(sort);
+    for block in text.as_chunks::<LANES>().0 {
+        (0..LANES).for_each(|lane| found[lane] |= sort(block[lane]));
+    }
+    found.into_iter().fold(0, |all, found| all | found)
 }

@@ -172,7 +172,7 @@ impl Drop for Open {
 
 impl Store for Journal {
     fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.0.committer.read(|table| table.get(key).cloned())
+        self.0.committer.read(|table| table.get(key))
     }
 
     fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::segment::Filler;
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Policy {
     /// Whether every batch is synced.
@@ -32,6 +34,14 @@ impl Policy {
     /// How much more than it needs a file grows by, so that few syncs have a new length to record.
     pub fn growth(&self, used: u64) -> u64 {
         used.clamp(self.unit, 16 * self.unit)
+    }
+
+    /// What to grow a file with, when a batch of this size does not fit.
+    pub fn filler(&self, batch: u64) -> Filler {
+        match batch >= 2 * self.unit {
+            true => Filler::Zeros,
+            false => Filler::Newlines,
+        }
     }
 
     /// The dead bytes at which a busy journal is compacted. Being a share of the live bytes, it

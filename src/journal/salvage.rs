@@ -145,7 +145,7 @@ impl Sieve {
     }
 
     fn finish(self, file: PathBuf) -> (Table, Salvage) {
-        let kept = self.records.all();
+        let kept = Vec::from_iter(self.records.iter());
         let is_doubtful = |(key, record): &(Key, Record)| {
             // A large record takes several lines of a snapshot, and only some may be left.
             let partial = record.state.is_empty() || record.data.is_empty();

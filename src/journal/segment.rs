@@ -10,13 +10,22 @@ use super::line::{Lines, Place};
 use super::policy::Policy;
 use super::reader::{Onward, Replay};
 use crate::fs;
-use crate::store::{Key, Record};
+use crate::store::Table;
 
 /// A snapshot is written in pieces of this size.
 const PIECE_BYTES: usize = 64 << 10;
 
 /// Linux caches a file in units as large as the writes that made it, and larger ones sync slower.
 static FILLER: [u8; 16 << 10] = [b'\n'; _];
+
+/// What new room holds.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Filler {
+    /// A sync of what is written over them changes no metadata.
+    Newlines,
+    /// They are allocated and not written. For large batches that saves more than it costs.
+    Zeros,
+}
 
 pub(super) struct Segment {
     file: fs::File,
@@ -26,6 +35,8 @@ pub(super) struct Segment {
     /// Where the next batch goes.
     end: u64,
     synced: u64,
+    /// From here on the file holds zeros, unless lines have been written over them.
+    filled: u64,
     length: u64,
 }
 
@@ -40,27 +51,27 @@ impl Segment {
             number: 0,
             end: 0,
             synced: 0,
+            filled: 0,
             length: 0,
         })
     }
 
-    /// Replaces all that it holds with a snapshot of `records`, and `room` after it. Not synced.
+    /// Replaces all that it holds with a snapshot of `records`. Not synced.
     ///
     /// The first line changes first, which is how a reader learns that the file was reused.
-    pub fn draft(&mut self, number: u64, records: Vec<(Key, Record)>, room: u64) -> Result<()> {
+    pub fn draft(&mut self, number: u64, records: &Table) -> Result<()> {
         let stale = self.end;
         (self.number, self.end, self.synced) = (number, 0, 0);
         let mut lines = Lines::default();
         lines.header(number);
-        for (key, record) in records {
+        for (key, record) in records.iter() {
             lines.record(&key, record);
             if lines.len() >= PIECE_BYTES as u64 {
                 self.write(&mut lines)?;
             }
         }
         self.append(&mut lines)?;
-        (self.fill(self.end..stale.max(self.end))).map_err(cannot("write to", &self.path))?;
-        self.grow(room)
+        (self.fill(self.end..stale.max(self.end))).map_err(cannot("write to", &self.path))
     }
 
     /// Giving a synced draft its [own name](Folder::segment) makes it the journal.
@@ -92,6 +103,7 @@ impl Segment {
             number: replay.segment,
             end: replay.end,
             synced: replay.end,
+            filled: length,
             length: length.max(replay.end),
         })
     }
@@ -115,9 +127,11 @@ impl Segment {
     }
 
     /// Grows the file until it has this much room, or leaves it as it was.
-    pub fn grow(&mut self, room: u64) -> Result<()> {
+    pub fn grow(&mut self, room: u64, filler: Filler) -> Result<()> {
         let length = self.length.max(self.uncached.round_up(self.end + room));
-        if let Err(error) = self.fill(self.length..length) {
+        let allocated = filler == Filler::Zeros
+            && (length == self.length || self.file.allocate(self.length..length).is_ok());
+        if !allocated && let Err(error) = self.fill_to(length) {
             // Part of the room is of no use, and on a full disk others need it.
             let _ = self.file.set_len(self.length);
             return Err(cannot("make room in", &self.path)(error));
@@ -138,6 +152,17 @@ impl Segment {
     pub fn sync(&mut self) -> Result<()> {
         self.file.sync_data().map_err(cannot("sync", &self.path))?;
         self.synced = self.end;
+        Ok(())
+    }
+
+    /// Turns any zeros into newlines, so that the file is text. Failing to does no harm.
+    pub fn tidy(&mut self) {
+        let _ = self.fill_to(self.length);
+    }
+
+    fn fill_to(&mut self, length: u64) -> io::Result<()> {
+        self.fill(self.filled.max(self.end)..length)?;
+        self.filled = length;
         Ok(())
     }
 

@@ -102,7 +102,7 @@ pub(super) fn with_newest<T>(folder: &Folder, read: impl Fn(u64) -> Result<T>) -
 
 impl Store for Snapshot {
     fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        Ok(self.replay.records.get(key).cloned())
+        Ok(self.replay.records.get(key))
     }
 
     fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {

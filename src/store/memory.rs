@@ -31,7 +31,7 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        Ok(self.table.lock().get(key).cloned())
+        Ok(self.table.lock().get(key))
     }
 
     fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {

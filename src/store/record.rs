@@ -55,6 +55,13 @@ impl Record {
     pub fn size(&self) -> usize {
         self.head.len() + self.state.len() + self.data.len()
     }
+
+    pub(super) fn update(&mut self, state: Arc<str>, data: Option<Arc<str>>) {
+        self.state = state;
+        if let Some(data) = data {
+            self.data = data;
+        }
+    }
 }
 
 impl fmt::Debug for Record {
@@ -97,10 +104,9 @@ impl Change {
     pub fn apply(self, before: Option<Record>) -> Option<Record> {
         match self {
             Self::Put(record) => Some(record),
-            Self::Update { state, data } => before.map(|old| Record {
-                head: old.head,
-                state,
-                data: data.unwrap_or(old.data),
+            Self::Update { state, data } => before.map(|mut record| {
+                record.update(state, data);
+                record
             }),
             Self::Remove => None,
         }

@@ -4,11 +4,11 @@ use std::sync::mpsc;
 use std::time::Instant;
 
 use holdfast::journal::{Durability, Journal, Snapshot};
-use holdfast::store::{Change, Store};
+use holdfast::store::{Change, Record, Store};
 use tempfile::tempdir;
 
 use crate::common::{PATIENCE, next};
-use crate::{change, files, notes, put, sealed, segment};
+use crate::{change, files, key, notes, put, sealed, segment};
 
 #[test]
 fn the_file_is_as_the_format_describes_it() {
@@ -146,7 +146,7 @@ fn the_size_follows_the_live_records_and_not_the_history() {
 }
 
 #[test]
-fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_newlines() {
+fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_filler() {
     let folder = tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
     let mut expected = BTreeMap::new();
@@ -160,6 +160,11 @@ fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_newlines()
             let stored = Snapshot::of(&folder).unwrap();
             assert!(notes(&stored) == expected && stored.torn_tail().is_none());
         }
+        let long = "y".repeat(3 << 20);
+        journal.write(put("0", &long)).unwrap();
+        expected.insert("0".into(), long);
+        drop(journal);
+        assert!(!fs::read(segment(&folder)).unwrap().contains(&0));
     }
 }
 
@@ -208,4 +213,43 @@ fn the_reserve_covers_a_record_from_the_moment_that_it_is_acknowledged() {
     let text = fs::read_to_string(segment(&folder)).unwrap();
     let room = text.len() - text.trim_end().len();
     assert!(room > 800_000, "{room}");
+}
+
+#[test]
+fn a_backlog_keeps_every_record_exactly_through_changes_compaction_and_reopening() {
+    let folder = tempdir().unwrap();
+    let journal = Journal::open_with(&folder, Durability::ProcessCrash).unwrap();
+    let (mut rng, mut expected) = (fastrand::Rng::with_seed(2), BTreeMap::new());
+    let text = |rng: &mut fastrand::Rng| {
+        let length = if rng.u8(..50) == 0 {
+            rng.usize(..1500)
+        } else {
+            rng.usize(..20)
+        };
+        ["x", "é\0"][rng.usize(..2)].repeat(length)
+    };
+    for round in 0..60_000 {
+        let id = format!("é{}", rng.u32(..9000));
+        let next = match rng.u8(..10) {
+            _ if round > 45_000 => Change::Remove,
+            0 => Change::Remove,
+            1..4 => Change::Update {
+                state: text(&mut rng).into(),
+                data: rng.bool().then(|| text(&mut rng).into()),
+            },
+            _ => Change::Put(Record::new(text(&mut rng), text(&mut rng), text(&mut rng))),
+        };
+        let after = next.clone().apply(expected.remove(&key(&id)));
+        journal.write(change(&id, next)).unwrap();
+        assert_eq!(journal.read(&key(&id)).unwrap(), after);
+        expected.extend(after.map(|record| (key(&id), record)));
+        if round == 45_000 {
+            let stored = Snapshot::of(&folder).unwrap().list("notes").unwrap();
+            assert!(stored.len() > 6000 && journal.stats().compactions > 0);
+            assert!(stored.len() == expected.len() && BTreeMap::from_iter(stored) == expected);
+        }
+    }
+    drop(journal);
+    let stored = Journal::open(&folder).unwrap().list("notes").unwrap();
+    assert!(BTreeMap::from_iter(stored) == expected);
 }

@@ -260,6 +260,10 @@ impl Handle for OpenFile {
         admitted.and(require(count == bytes.len(), ErrorKind::StorageFull))
     }
 
+    fn allocate(&self, range: std::ops::Range<u64>) -> io::Result<()> {
+        self.write_all_at(&vec![0; (range.end - range.start) as usize], range.start)
+    }
+
     fn set_len(&self, len: u64) -> io::Result<()> {
         require(self.writes, ErrorKind::PermissionDenied)?;
         self.change(|node| node.content.resize(len as usize))

@@ -1,5 +1,6 @@
 //! A job and its executions, as a queue keeps them.
 
+use std::fmt::Write as _;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -129,4 +130,51 @@ pub struct Execution {
     /// The error's message, cut to 500 characters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+impl Execution {
+    /// Appends its RON. Every job leaves one, and RON takes longer over the names of the fields
+    /// than a queue does over the rest of an empty job, so the usual entry is filled in here.
+    pub(crate) fn write_to(&self, text: &mut String) {
+        let Self {
+            job,
+            kind,
+            attempt,
+            started,
+            ended,
+            ending,
+            error,
+        } = self;
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'\\');
+        if error.is_some() || *ending != Ending::Succeeded || !kind.bytes().all(is_plain) {
+            return text.push_str(&crate::text::own(self));
+        }
+        let _ = write!(
+            text,
+            "(job:{job},kind:\"{kind}\",attempt:{attempt},started:{started},ended:{ended},ending:Succeeded)"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Ending, Execution};
+
+    #[test]
+    fn an_execution_is_written_as_ron_would_write_it() {
+        for kind in ["mail", "it's #1", "a\"b", "a\\b", "a\nb", "é"] {
+            let execution = Execution {
+                job: u64::MAX,
+                kind: kind.into(),
+                attempt: 1,
+                started: 2,
+                ended: 3,
+                ending: Ending::Succeeded,
+                error: None,
+            };
+            let mut text = String::new();
+            execution.write_to(&mut text);
+            assert_eq!(text, *crate::text::own(&execution));
+        }
+    }
 }

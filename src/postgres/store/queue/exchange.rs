@@ -10,7 +10,6 @@ use super::super::writer::Request;
 use super::Name;
 use crate::store::StoreError;
 use crate::store::queue::{Settle, Settlement, Want};
-use crate::text;
 
 /// The most jobs leased at once, so that the answer fits in a socket's buffer.
 const MOST_LEASES: usize = 10_000;
@@ -20,7 +19,7 @@ const MOST_LEASES: usize = 10_000;
 pub(super) struct Returns<'a> {
     removed: Vec<(u64, u64)>,
     changed: Vec<Changed<'a>>,
-    executions: Vec<(u64, Arc<str>)>,
+    executions: Vec<(u64, String)>,
 }
 
 /// A field that is `None` stays as it is.
@@ -60,7 +59,9 @@ impl<'a> Returns<'a> {
         } in settled
         {
             if let Some(execution) = execution {
-                returns.executions.push((*id, text::own(execution)));
+                let mut text = String::with_capacity(128);
+                execution.write_to(&mut text);
+                returns.executions.push((*id, text));
             }
             let change = |verb, notes| Changed {
                 verb,

@@ -50,7 +50,12 @@ impl Pages {
             batch.push(Write::new(key, change, Reason::End));
         };
         let number = self.pages.back().map_or(1, |(last, _)| last + 1);
-        let text = text::own(&executions);
+        let mut text = String::with_capacity(128 * executions.len());
+        for execution in executions {
+            text.push(if text.is_empty() { '[' } else { ',' });
+            execution.write_to(&mut text);
+        }
+        text.push(']');
         let page = Record::new("()", executions.len().to_string(), text);
         write(number, Change::Put(page));
         let (mut left, mut dropped) = (self.total + executions.len(), 0);

@@ -1,20 +1,24 @@
 //! The order of stored jobs, in memory. It is pure, and holds no payloads.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::store::queue::{Job, Priority, Standing, Want};
 
 #[derive(Default)]
 pub(super) struct Index {
     jobs: BTreeMap<u64, Brief>,
+    /// Of the jobs that have any.
+    keys: HashMap<u64, Keys>,
     kind_numbers: HashMap<Arc<str>, u32>,
     kinds: Vec<OfKind>,
     lines: HashMap<Arc<str>, Line>,
 }
 
 /// What order depends on.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 struct Brief {
     due: u64,
     kind: u32,
@@ -22,10 +26,9 @@ struct Brief {
     standing: Standing,
     paused: bool,
     dormant: bool,
-    keys: Option<Box<Keys>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Keys {
     unique: Option<Arc<str>>,
     serial: Option<Arc<str>>,
@@ -56,15 +59,6 @@ impl Line {
 }
 
 impl Brief {
-    fn serial(&self) -> Option<&Arc<str>> {
-        let serial = self.keys.as_ref()?.serial.as_ref();
-        serial.filter(|_| self.standing != Standing::Failed)
-    }
-
-    fn unique(&self) -> Option<&Arc<str>> {
-        self.keys.as_ref()?.unique.as_ref()
-    }
-
     fn is_waiting(&self) -> bool {
         self.standing == Standing::Waiting && !self.paused
     }
@@ -87,8 +81,6 @@ impl Index {
 
     /// Adds a job, or takes in its changes.
     pub fn put(&mut self, job: &Job) {
-        let (unique, serial) = (job.unique.clone(), job.serial.clone());
-        let keyed = unique.is_some() || serial.is_some();
         let brief = Brief {
             due: job.due,
             kind: self.number_of(&job.kind),
@@ -96,11 +88,15 @@ impl Index {
             standing: job.standing,
             paused: job.paused,
             dormant: job.dormant,
-            keys: keyed.then(|| Box::new(Keys { unique, serial })),
         };
-        if let Some(before) = self.jobs.insert(job.id, brief.clone()) {
+        if let Some(before) = self.jobs.insert(job.id, brief) {
             self.leave(job.id, &before);
         }
+        let (unique, serial) = (job.unique.clone(), job.serial.clone());
+        match unique.is_some() || serial.is_some() {
+            true => self.keys.insert(job.id, Keys { unique, serial }),
+            false => self.keys.remove(&job.id),
+        };
         self.enter(job.id, &brief);
     }
 
@@ -114,9 +110,9 @@ impl Index {
 
     pub fn set_standing(&mut self, id: u64, standing: Standing) {
         if let Some(brief) = self.jobs.get_mut(&id) {
-            let before = brief.clone();
+            let before = *brief;
             brief.standing = standing;
-            let after = brief.clone();
+            let after = *brief;
             self.leave(id, &before);
             self.enter(id, &after);
         }
@@ -125,7 +121,14 @@ impl Index {
     pub fn remove(&mut self, id: u64) {
         if let Some(before) = self.jobs.remove(&id) {
             self.leave(id, &before);
+            self.keys.remove(&id);
         }
+    }
+
+    /// Up to `most` ids above `after`, lowest first.
+    pub fn ids(&self, after: u64, most: usize) -> Vec<u64> {
+        let later = self.jobs.range(after.saturating_add(1)..);
+        later.map(|(id, _)| *id).take(most).collect()
     }
 
     /// The ids of the jobs to lease, best first.
@@ -168,16 +171,24 @@ impl Index {
         })
     }
 
+    /// A job that has failed is in no line.
+    fn keys_of(&self, id: u64, brief: &Brief) -> Keys {
+        let mut keys = self.keys.get(&id).cloned().unwrap_or_default();
+        keys.serial.take_if(|_| brief.standing == Standing::Failed);
+        keys
+    }
+
     fn enter(&mut self, id: u64, brief: &Brief) {
+        let Keys { unique, serial } = self.keys_of(id, brief);
         let kind = &mut self.kinds[brief.kind as usize];
         kind.awaited += usize::from(brief.is_awaited());
-        if let Some(unique) = brief.unique() {
-            kind.uniques.entry(unique.clone()).or_insert(id);
+        if let Some(unique) = unique {
+            kind.uniques.entry(unique).or_insert(id);
         }
         if brief.is_waiting() && brief.dormant {
             kind.dormant.insert((brief.due, id));
         }
-        if let Some(key) = brief.serial() {
+        if let Some(key) = &serial {
             self.change_line(key, |line| {
                 line.members.insert(id);
                 if brief.standing == Standing::Running {
@@ -190,19 +201,17 @@ impl Index {
     }
 
     fn leave(&mut self, id: u64, brief: &Brief) {
+        let Keys { unique, serial } = self.keys_of(id, brief);
         let kind = &mut self.kinds[brief.kind as usize];
         kind.awaited -= usize::from(brief.is_awaited());
-        if let Some(unique) = brief
-            .unique()
-            .filter(|key| kind.uniques.get(*key) == Some(&id))
-        {
-            kind.uniques.remove(unique);
+        if let Some(unique) = unique.filter(|key| kind.uniques.get(key) == Some(&id)) {
+            kind.uniques.remove(&unique);
         }
         if brief.is_waiting() {
             kind.dormant.remove(&(brief.due, id));
             kind.ready[brief.priority as usize].remove(&(brief.due, id));
         }
-        if let Some(key) = brief.serial() {
+        if let Some(key) = &serial {
             self.change_line(key, |line| {
                 line.members.remove(&id);
                 line.running.take_if(|running| *running == id);

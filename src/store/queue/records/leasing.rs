@@ -1,6 +1,6 @@
 //! Changes to jobs that are stored already: leases, settlements and edits.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::codec::Codec;
 use super::history::Pages;
@@ -83,7 +83,7 @@ fn settle(job: &Job, settle: &Settle) -> Option<Job> {
 impl Leasing {
     pub fn new(pages: Pages, paused: bool) -> Self {
         Self {
-            leased: HashMap::new(),
+            leased: HashMap::default(),
             fences: 0,
             pages,
             keep: usize::MAX,
@@ -161,7 +161,7 @@ impl Leasing {
         picked: &[u64],
         executions: &[&Execution],
     ) -> Result<Vec<Job>, StoreError> {
-        let mut waiting = HashMap::new();
+        let mut waiting = HashMap::default();
         for (id, job) in settled {
             let Some(job) = job else {
                 round.push(*id, Change::Remove, Reason::End);

@@ -265,10 +265,26 @@ impl Queue for RecordQueue {
     }
 
     fn list(&self, after: u64, most: usize) -> Result<Vec<Job>, StoreError> {
-        let (records, mut codec) = (numbered(&*self.store, &self.jobs)?, Codec::new());
-        let page = records.into_iter().filter(|(id, _)| *id > after).take(most);
-        let jobs = page.map(|(id, record)| self.shown(codec.job(id, record)));
-        Ok(jobs.collect())
+        let mut codec = Codec::new();
+        // For a long page, one call to the store is quicker than one for each job.
+        let owned = self.owned.get().filter(|_| most <= 10_000);
+        let Some(owned) = owned else {
+            let records = numbered(&*self.store, &self.jobs)?.into_iter();
+            let page = records.filter(|(id, _)| *id > after).take(most);
+            let jobs = page.map(|(id, record)| self.shown(codec.job(id, record)));
+            return Ok(jobs.collect());
+        };
+        let (mut jobs, mut after) = (Vec::new(), after);
+        loop {
+            let ids = owned.index.lock().ids(after, most - jobs.len());
+            let Some(&last) = ids.last() else {
+                return Ok(jobs);
+            };
+            for id in ids {
+                jobs.extend(self.read(id, &mut codec)?.map(|job| self.shown(job)));
+            }
+            after = last;
+        }
     }
 
     fn history(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, StoreError> {
