@@ -88,9 +88,14 @@ impl Permit {
     /// The call ended with this error. Returns what the breaker's
     /// [classifier](super::BreakerBuilder::classify) counted it as.
     pub fn error(self, error: &(dyn Error + 'static)) -> CountAs {
-        let outcome = self.0.breaker.settings.classifier.error(error);
+        let outcome = self.classify(error);
         self.record(outcome);
         outcome
+    }
+
+    /// What [`error`](Self::error) would count it as.
+    pub(crate) fn classify(&self, error: &(dyn Error + 'static)) -> CountAs {
+        self.0.breaker.settings.classifier.error(error)
     }
 
     /// The call ended, and counts as `outcome`.

@@ -15,6 +15,8 @@ pub(crate) use timer::{Alarm, Timer};
 
 /// A source of time. A closure that returns a [`SystemTime`] is one, and replaces wall time only.
 ///
+/// It may be read under the library's locks, so it must not call the library.
+///
 /// ```
 /// use holdfast::clock::Clock;
 /// use std::time::UNIX_EPOCH;

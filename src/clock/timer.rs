@@ -51,7 +51,10 @@ impl Timer {
                 let shared = self.0.clone();
                 match thread::spawn("holdfast-timer", move || shared.serve()) {
                     Ok(handle) => alarms.thread = Some((handle.thread().clone(), deadline)),
-                    Err(error) => log::error!("cannot start the timer thread: {error}"),
+                    Err(error) => {
+                        drop(alarms);
+                        log::error!("cannot start the timer thread: {error}");
+                    }
                 }
             }
         }

@@ -1,6 +1,6 @@
 //! Work on many files at once. A file system commits syncs that wait together in one go.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::{FileError, Result};
@@ -18,9 +18,7 @@ const REPORT_EVERY: Duration = Duration::from_millis(50);
 
 /// The most threads for work that the cache may serve.
 pub(super) fn for_reading() -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
-    FOR_SYNCING.min(*CORES)
+    FOR_SYNCING.min(*crate::sync::CORES)
 }
 
 /// A step's ties to its run.

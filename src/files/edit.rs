@@ -72,7 +72,11 @@ impl Tree {
     }
 
     fn write(&mut self, path: &Path, content: Content, append: bool) -> Result<()> {
-        let mut file = match &self.make(path)?.now {
+        let mut file = match &mut self.make(path)?.now {
+            Some(Entry::File(file)) if append && !names_a_folder(path) => {
+                file.parts.push(Part::Given(content));
+                return Ok(());
+            }
             Some(entry) if append => to_file(entry, path)?,
             Some(entry) => NewFile {
                 parts: Vec::new(),

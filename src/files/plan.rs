@@ -17,6 +17,7 @@ use super::name::{ChangeId, Own, StoredPath, parent};
 use super::stage::{Recipe, Staged};
 use super::tree::{Child, Entry, Folder, Found, Tree};
 use crate::fs::{self, Kind, Lock, Metadata};
+use crate::text::is_default;
 
 /// The permissions that a folder's owner needs in order to work in it.
 pub(super) const OWNER: u32 = 0o700;
@@ -47,10 +48,6 @@ pub(super) struct Move {
     /// What stood at an outgoing path, unless it is a folder that is only renamed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stamp: Option<Stamp>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 /// An entry's length and time. Unlike its inode, these outlast a remount on every file system.

@@ -198,11 +198,11 @@ impl Changes {
     }
 
     fn finish(&self) -> Result<()> {
-        // A post may run again, and by then the paths may belong to a later change.
-        if self.claim.missing_marker()?.is_none() {
-            let after = self.plan.modes.iter().map(|folder| &folder.after);
-            tidy::tidy(&self.plan, &self.claim.id, after)?;
-        }
+        // A post may run again, and by then the folders may belong to a later change. Its slots
+        // have other names.
+        let claimed = self.claim.missing_marker()?.is_none();
+        let after = self.plan.modes.iter().map(|folder| &folder.after);
+        tidy::tidy(&self.plan, &self.claim.id, after.filter(|_| claimed))?;
         self.claim.release()
     }
 }

@@ -12,6 +12,9 @@ use super::segment::{Filler, Segment, create_afresh};
 use crate::fs;
 use crate::store::Table;
 
+/// So many large batches make a bulk load. A few do not, so that the file is nearly always text.
+const BULK: u8 = if cfg!(test) { 2 } else { 8 };
+
 /// The unfinished last write that a crash left. No caller had been told that it succeeded, unless
 /// the disk damaged it afterwards.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,8 +62,8 @@ pub(super) struct Disk {
     /// The segment before it, under the draft's name. A busy journal writes its next snapshot over
     /// that, since freeing and allocating a file's blocks costs several times as much.
     spare: Option<Segment>,
-    /// What the segment last grew with.
-    filler: Filler,
+    /// By how many the large batches have lately outnumbered the small.
+    bulk: u8,
     /// The highest segment number that has been tried.
     number: u64,
     /// The bytes that do not count as garbage although no record accounts for them: escapes, or
@@ -114,7 +117,7 @@ impl Disk {
             policy,
             segment,
             spare: None,
-            filler: Filler::Newlines,
+            bulk: 0,
             number,
             excused: 0,
             spoiled: false,
@@ -170,7 +173,7 @@ impl Disk {
             spare,
             self.number,
             records,
-            self.filler,
+            self.filler(),
             &self.policy,
         );
         let done = made.map(|segment| {
@@ -192,12 +195,11 @@ impl Disk {
             return Ok(());
         }
         let ample = room + self.policy.growth(self.segment.used());
-        self.filler = self.policy.filler(bytes);
-        self.segment.grow(ample, self.filler).or_else(|_| {
+        self.segment.grow(ample, self.filler()).or_else(|_| {
             if self.spare.take().is_some() {
                 let _ = fs::remove_file(&self.folder.draft());
             }
-            self.segment.grow(room, self.filler)
+            self.segment.grow(room, self.filler())
         })
     }
 
@@ -205,6 +207,10 @@ impl Disk {
     #[inline]
     pub fn commit(&mut self, lines: &mut Lines) -> Result<(), Fault> {
         self.marked_closed = false;
+        self.bulk = match self.policy.is_large(lines.len()) {
+            true => (self.bulk + 1).min(2 * BULK),
+            false => self.bulk.saturating_sub(1),
+        };
         if let Err(error) = self.segment.append(lines) {
             self.spoil();
             // A copy-on-write file system needs room even to overwrite, and may have some later.
@@ -219,8 +225,16 @@ impl Disk {
         Ok(())
     }
 
+    fn filler(&self) -> Filler {
+        match self.bulk >= BULK {
+            true => Filler::Zeros,
+            false => Filler::Newlines,
+        }
+    }
+
     /// Does what a busy journal had no time for.
     pub fn tidy(&mut self) {
+        self.bulk = 0;
         if !self.spoiled {
             self.segment.tidy();
         }

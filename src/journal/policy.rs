@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use super::segment::Filler;
-
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Policy {
     /// Whether every batch is synced.
@@ -36,12 +34,9 @@ impl Policy {
         used.clamp(self.unit, 16 * self.unit)
     }
 
-    /// What to grow a file with, when a batch of this size does not fit.
-    pub fn filler(&self, batch: u64) -> Filler {
-        match batch >= 2 * self.unit {
-            true => Filler::Zeros,
-            false => Filler::Newlines,
-        }
+    /// Whether a batch of this size takes the disk longer than a change of metadata does.
+    pub fn is_large(&self, batch: u64) -> bool {
+        batch >= self.unit
     }
 
     /// The dead bytes at which a busy journal is compacted. Being a share of the live bytes, it

@@ -159,8 +159,14 @@ impl SchedulerBuilder {
         engine.set_paused(self.paused);
         let watches = engine.kinds.breakers().map(|(lane, breaker)| {
             let engine = Arc::downgrade(&engine);
-            breaker.subscribe(move |_| {
-                engine.upgrade().inspect(|engine| engine.release(lane));
+            breaker.subscribe(move |transition| {
+                let Some(engine) = engine.upgrade() else {
+                    return;
+                };
+                if transition.to == crate::BreakerState::Closed {
+                    engine.restore(lane);
+                }
+                engine.release(lane);
             })
         });
         let watches = watches.collect();

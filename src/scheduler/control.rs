@@ -111,6 +111,10 @@ impl Control {
         self.watch(|watch| watch.progress = Some(progress));
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::SeqCst) > 0
+    }
+
     pub fn ended(&self) -> Option<JobState> {
         let place = self.ended.load(Ordering::SeqCst).checked_sub(1)?;
         Some(ENDS[usize::from(place)])

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::plan::Plan;
 use crate::Retry;
+use crate::text::is_default;
 
 /// How an attempt went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -15,13 +16,19 @@ pub(super) enum Attempt {
     /// It failed, and no retry can help.
     Hopeless,
     Snoozed(Duration),
-    /// It failed, and its breaker counted that against the dependency.
-    Outage,
+    /// It failed, and its breaker counted that against the dependency. With the [`Witness`] of now.
+    Outage(Witness),
     /// The same, as the breaker's trial.
-    FailedTrial,
+    FailedTrial(Witness),
+    /// It failed like that again, though other calls have succeeded since, so the breaker was not
+    /// told. It waits at least this long.
+    OnItsOwn(Duration),
     /// The occurrence was missed, and nothing ran.
     Skipped,
 }
+
+/// The low bits of a breaker's count of successes.
+pub(super) type Witness = u32;
 
 /// What the present occurrence of a job has used up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +37,12 @@ pub(super) struct Tally {
     /// Attempts begun, whether or not they counted as failures.
     pub attempts: u32,
     pub failures: u32,
-    pub outages: u32,
+    pub outages: u16,
+    /// As of the last outage.
+    #[serde(skip_serializing_if = "is_default")]
+    pub witness: Witness,
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_its_own: bool,
     /// When the occurrence was due. Retries do not move it.
     pub occurrence: u64,
 }
@@ -39,13 +51,26 @@ pub(super) struct Tally {
 pub(super) enum Next {
     End,
     Retry(Duration),
-    /// At once, but after every other job of its kind: a job that fails for reasons of its own must
-    /// not be its breaker's trial every time.
+    /// At once, but after every other job of its kind until its breaker closes: a job that fails for
+    /// reasons of its own must not be the trial every time.
     Last,
     Occurrence(u64),
 }
 
 impl Tally {
+    /// Whether a failure now would be the job's own: the dependency has served others since it last
+    /// failed this job.
+    pub fn is_on_its_own(&self, now: Witness) -> bool {
+        // With no success at all, the count is of a process that has just started.
+        self.on_its_own || (self.outages > 0 && now != self.witness && now > 0)
+    }
+
+    /// The policy's backoff, which no number of outages uses up.
+    fn count_outage(&mut self, retry: &Retry) -> Option<Duration> {
+        self.outages = self.outages.saturating_add(1);
+        retry.delay_after(u32::from(self.outages).min(retry.limit().unwrap_or(u32::MAX)))
+    }
+
     /// Counts an attempt's result. `now` is on the plan's timeline, and is asked only with a plan.
     #[inline]
     pub fn next(
@@ -58,14 +83,21 @@ impl Tally {
         let wait = match attempt {
             Attempt::Succeeded | Attempt::Hopeless | Attempt::Skipped => None,
             Attempt::Snoozed(wait) => Some(wait),
-            Attempt::FailedTrial => return Next::Last,
+            Attempt::FailedTrial(witness) => {
+                (self.witness, self.outages) = (witness, self.outages.max(1));
+                return Next::Last;
+            }
             Attempt::Failed => {
                 self.failures = self.failures.saturating_add(1);
                 retry.delay_after(self.failures)
             }
-            Attempt::Outage => {
-                self.outages = self.outages.saturating_add(1);
-                retry.delay_after(self.outages.min(retry.limit().unwrap_or(u32::MAX)))
+            Attempt::Outage(witness) => {
+                self.witness = witness;
+                self.count_outage(retry)
+            }
+            Attempt::OnItsOwn(least) => {
+                self.on_its_own = true;
+                self.count_outage(retry).max(Some(least))
             }
         };
         if let Some(wait) = wait {

@@ -22,6 +22,11 @@ impl Key {
             id: id.into(),
         }
     }
+
+    pub(crate) fn check_size(&self) -> Result<(), StoreError> {
+        let longer = self.space.len().max(self.id.len());
+        check_limit("a name or key", longer, MAX_KEY_BYTES)
+    }
 }
 
 /// What a store keeps under a key: three texts, split by how often they change.
@@ -196,8 +201,7 @@ impl Write {
 
     /// Refuses a write past [`MAX_KEY_BYTES`] or [`MAX_RECORD_BYTES`].
     pub fn check_size(&self) -> Result<(), StoreError> {
-        let key = self.key.space.len().max(self.key.id.len());
-        check_limit("a name or key", key, MAX_KEY_BYTES)?;
+        self.key.check_size()?;
         check_limit("a record", self.change.size(), MAX_RECORD_BYTES)
     }
 }

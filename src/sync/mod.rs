@@ -25,6 +25,10 @@ pub(crate) use platform::sync::atomic;
 pub(crate) use platform::thread_local;
 pub(crate) use spin::{SPIN, spin_until};
 
+/// How many threads can run at once.
+pub(crate) static CORES: std::sync::LazyLock<usize> =
+    std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+
 /// A `&'static` to a value that is made at first use. Each model execution gets a fresh one.
 macro_rules! process_wide {
     ($type:ty = $value:expr) => {{

@@ -206,6 +206,11 @@ impl<D, I> Context<'_, D, I> {
         Ok(())
     }
 
+    /// In an undo: whether the run goes forward again afterwards.
+    pub(crate) fn will_resume(&self) -> bool {
+        self.run.state().will_resume()
+    }
+
     /// In an undo: whether the action is not known to have finished, so that the data may lack
     /// what it set.
     pub(crate) fn is_partial(&self) -> bool {

@@ -179,7 +179,9 @@ impl<D: Serialize + DeserializeOwned, B: Markers, I> Code<D, B, I> {
                 }
                 // A recovery may come to this step again, and must find it done. By then the
                 // marker's data would overwrite what earlier steps have set anew.
-                (Some(_), None) if cx.is_recovered() => marker.rewrite(&mut unit, "")?,
+                (Some(_), None) if cx.is_recovered() && cx.will_resume() => {
+                    marker.rewrite(&mut unit, "")?
+                }
                 _ => marker.remove(&mut unit)?,
             }
             Ok(unit.commit()?)

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use holdfast::store::MemoryStore;
+use holdfast::transaction::{Phase, Stage};
 use holdfast::unit_of_work::{DatabaseError, DatabaseErrorKind};
-use holdfast::{Outcome, Step, Transaction, UnitFactory};
+use holdfast::{Outcome, Recovery, Step, Transaction, UnitFactory};
 
 use crate::backend::{Backend, Fixture, NONE, insert};
 use crate::sagas::{Calls, calls, note};
@@ -45,6 +47,22 @@ on_both! {
         let steps = Transaction::builder("kept").steps([kept, Step::new(2, |_, _| Err("no".into()))]);
         assert_eq!(steps.build().unwrap().run(()).outcome(), Outcome::Failed);
         assert_eq!((db.items(), db.markers()), (vec![1], 0));
+    }
+
+    fn a_recovery_that_undoes_a_step_without_an_undo_leaves_no_marker_and_no_failure<B>() {
+        let (db, (tell, events)) = (Fixture::<B>::new(), std::sync::mpsc::channel());
+        let kept = db.units.step(1, |_: &mut (), unit, _| insert(unit, 1)).build();
+        let wait = Step::new(2, |_, cx| {
+            cx.suspend();
+            Ok(())
+        });
+        let steps = Transaction::builder("kept").steps([kept, wait]).store(MemoryStore::new());
+        let steps = steps.on_progress(move |event| _ = tell.send(event)).build().unwrap();
+        let id = steps.run(()).run_id().clone();
+        let reports = steps.recovery(Recovery::Undo).only(id).run().unwrap();
+        assert_eq!((reports[0].outcome(), db.markers()), (Outcome::Cancelled, 0));
+        let undos: Vec<_> = events.try_iter().filter(|event| event.phase == Phase::Undo).collect();
+        assert_eq!(Vec::from_iter(undos.iter().map(|event| event.stage)), [Stage::Started, Stage::Finished]);
     }
 
     fn a_conflict_is_retried_from_the_data_as_it_was<B>() {

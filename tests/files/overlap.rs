@@ -6,7 +6,7 @@ use std::sync::{Mutex, mpsc};
 use holdfast::files::{self, Changes, FileError, FileStep};
 
 use crate::common::next;
-use crate::sandbox::{Sandbox, assert_is, failure, meddling, succeeded};
+use crate::sandbox::{Sandbox, assert_is, failure, meddling, succeeded, then};
 
 /// Runs `other` while `first` waits just before one of its steps.
 fn during(first: &Changes, before: FileStep, other: impl FnOnce()) {
@@ -118,4 +118,23 @@ fn what_could_not_be_deleted_goes_with_a_sweep_or_the_next_change() {
         it.listing(),
         format!("a=a sub/{own}-3=needed sub/.holdfast-notes=mine")
     );
+}
+
+#[test]
+fn a_marker_that_someone_deletes_leaves_no_old_file_behind() {
+    let it = Sandbox::with("one/a=1 two/b=1");
+    let folder = it.at("one");
+    let transaction = then(move || {
+        for entry in fs::read_dir(&folder)? {
+            let path = entry?.path();
+            if path.extension() == Some("lock".as_ref()) {
+                return Ok(fs::remove_file(path)?);
+            }
+        }
+        Err("there is no marker".into())
+    });
+    let mut changes = Changes::new();
+    changes.remove(it.at("one/a")).remove(it.at("two/b"));
+    succeeded(transaction.run(changes));
+    assert_eq!(it.listing(), "one/ two/");
 }

@@ -150,7 +150,7 @@ fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_filler() {
     let folder = tempdir().unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
     let mut expected = BTreeMap::new();
-    for _ in 0..3 {
+    for round in 0..2 {
         let journal = Journal::open(&folder).unwrap();
         for id in 0..60 {
             let longest = [40, 4096, 9000, 1_200_000][if id % 20 == 9 { 3 } else { id % 3 }];
@@ -160,9 +160,11 @@ fn after_a_write_of_any_length_the_file_holds_its_lines_and_then_only_filler() {
             let stored = Snapshot::of(&folder).unwrap();
             assert!(notes(&stored) == expected && stored.torn_tail().is_none());
         }
-        let long = "y".repeat(3 << 20);
-        journal.write(put("0", &long)).unwrap();
-        expected.insert("0".into(), long);
+        for id in 10..40 {
+            let long = "y".repeat(100_000);
+            journal.write(put(id + 100 * round, &long)).unwrap();
+            expected.insert((id + 100 * round).to_string(), long);
+        }
         drop(journal);
         assert!(!fs::read(segment(&folder)).unwrap().contains(&0));
     }

@@ -123,7 +123,44 @@ fn a_job_that_always_fails_does_not_hold_the_others_back(store: Option<AnyStore>
     rig.await_calls(2);
     rig.clock.advance(MINUTE);
     rig.await_calls(6);
-    assert_eq!(rig.calls.read(), [POISON, POISON, 1, 2, 3, POISON]);
+    assert_eq!(rig.calls.read(), [POISON, POISON, 1, 2, POISON, 3]);
+}
+
+fn once_others_have_succeeded_a_job_that_always_fails_no_longer_opens_the_breaker(
+    store: Option<AnyStore>,
+) {
+    let rig = Rig::new(store, 1, 1);
+    rig.online.store(true, SeqCst);
+    rig.schedule(POISON, Priority::Medium);
+    rig.await_calls(1);
+    rig.schedule(1, Priority::High);
+    rig.clock.advance(MINUTE);
+    rig.await_calls(3);
+    for round in 0..5 {
+        // No time passes, so an open breaker would hold this job for ever.
+        rig.schedule(2, Priority::Low);
+        rig.await_calls(4 + 2 * round);
+        rig.clock.advance(MINUTE);
+        rig.await_calls(5 + 2 * round);
+        assert_eq!(rig.breaker.state(), BreakerState::Closed);
+    }
+    assert_eq!(rig.calls.read()[..5], [POISON, 1, POISON, 2, POISON]);
+    assert_eq!(rig.breaker.snapshot().failures, 1);
+}
+
+fn a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes(
+    store: Option<AnyStore>,
+) {
+    let rig = Rig::new(store, 1, 1);
+    rig.schedule(0, Priority::High);
+    rig.await_calls(1);
+    rig.clock.advance(MINUTE);
+    rig.await_calls(2);
+    (1..50).for_each(|number| rig.schedule(number, Priority::Medium));
+    rig.online.store(true, SeqCst);
+    rig.clock.advance(MINUTE);
+    rig.scheduler.wait_all();
+    assert_eq!(rig.calls.read()[..6], [0, 0, 1, 2, 0, 3]);
 }
 
 fn counted_failures_back_off_and_a_permanent_error_is_not_counted(store: Option<AnyStore>) {
@@ -215,6 +252,8 @@ macro_rules! of_both_sorts {
 of_both_sorts!(
     an_outage_spends_no_attempt_and_each_reset_releases_one_trial,
     a_job_that_always_fails_does_not_hold_the_others_back,
+    once_others_have_succeeded_a_job_that_always_fails_no_longer_opens_the_breaker,
+    a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes,
     counted_failures_back_off_and_a_permanent_error_is_not_counted,
     closing_the_breaker_by_hand_releases_the_jobs
 );

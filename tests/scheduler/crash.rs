@@ -66,6 +66,8 @@ fn kill_a_hundred_times(backlog: usize) {
         let (log, kill_at) = (Log::default(), fastrand::usize(1..EACH_LIFE - 5));
         let scheduler = on_journal(&folder)
             .history(0)
+            // So many kills, so soon after the start, can hit one job three times.
+            .deaths(100)
             .handle(&NUMBER, move |number, _| {
                 (&effects).write_all(&number.to_le_bytes())?;
                 match log.count(number) {
@@ -123,6 +125,7 @@ fn kill_a_hundred_times(backlog: usize) {
     top_up(usize::MAX);
     let log = Log::default();
     on_journal(&folder)
+        .deaths(100)
         .handle(&NUMBER, log.handler())
         .build()
         .unwrap()

@@ -215,6 +215,73 @@ on_every_store! {
         assert_eq!((log.len(), &log.read()[200..203]), (401, &[200, 999, 201][..]));
     }
 
+    fn a_job_that_is_leased_and_has_not_started_obeys_a_pause(store) {
+        let log = Log::default();
+        let scheduler = durable(&store, &ManualClock::new()).handle(&NUMBER, log.handler());
+        let scheduler = scheduler.build().unwrap();
+        let stored = scheduler.stored().unwrap();
+        for whole_queue in [false, true] {
+            // With a job queued in memory, a stored one is leased to compete for the worker.
+            let (release, _) = occupy(&scheduler);
+            scheduler.job(|_| Ok(())).schedule().unwrap();
+            let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+            eventually(|| job.state().unwrap() == JobState::Running);
+            match whole_queue {
+                true => stored.pause_all().unwrap(),
+                false => assert!(job.pause().unwrap()),
+            }
+            drop(release);
+            eventually(|| job.state().unwrap() != JobState::Running);
+            assert_eq!((job.state().unwrap(), log.len()), (JobState::Queued, whole_queue.into()));
+            stored.resume_all().unwrap();
+            job.resume().unwrap();
+            assert_eq!(job.wait().unwrap(), JobState::Succeeded);
+        }
+    }
+
+    fn the_key_of_a_cancelled_job_is_free_while_that_job_is_still_stopping(store) {
+        let (log, (release, released)) = (Log::default(), mpsc::channel::<()>());
+        let released = std::sync::Mutex::new(released);
+        let handler = log.handler_with(move |number, _| {
+            let _ = released.lock().unwrap().recv();
+            (number == 2).then_some(()).ok_or("stopped".into())
+        });
+        let scheduler = durable(&store, &ManualClock::new()).handle(&NUMBER, handler).build().unwrap();
+        let schedule = |number| scheduler.durable(&NUMBER, &number).unique("key").schedule().unwrap();
+        let old = schedule(1);
+        eventually(|| log.len() == 1);
+        assert_eq!(old.cancel().unwrap(), Cancel::Stopping);
+        let (new, again) = (schedule(2), schedule(3));
+        drop(release);
+        assert!(!new.is_duplicate() && again.id() == new.id());
+        assert_eq!([old, new].map(|job| job.wait().unwrap()), [JobState::Cancelled, JobState::Succeeded]);
+    }
+
+    fn a_job_is_known_to_have_succeeded_until_the_history_drops_it(store) {
+        let scheduler = durable(&store, &ManualClock::new()).history(3).handle(&NUMBER, |_, _| Ok(()));
+        let scheduler = scheduler.build().unwrap();
+        let run = |number| {
+            let job = scheduler.durable(&NUMBER, &number).schedule().unwrap();
+            scheduler.wait_all();
+            job
+        };
+        for unasked in [0, 1, 20, 0] {
+            let first = run(0);
+            assert_eq!(first.state().unwrap(), JobState::Succeeded);
+            (0..unasked).for_each(|number| drop(run(number)));
+            assert_eq!(run(0).state().unwrap(), JobState::Succeeded);
+            assert_eq!(first.state().unwrap() == JobState::Gone, unasked == 20);
+        }
+    }
+
+    fn a_recurring_job_whose_payload_has_no_fixed_order_needs_a_key(store) {
+        const TAGS: Kind<std::collections::HashSet<u32>> = Kind::new("tags");
+        let scheduler = durable(&store, &ManualClock::new()).build().unwrap();
+        let job = || scheduler.durable(&TAGS, &[1, 2, 3].into()).every(DAY);
+        assert!(job().schedule().unwrap_err().to_string().contains("needs a `unique` key"));
+        job().unique("tags").schedule().unwrap();
+    }
+
     fn submitted_jobs_are_stored_in_order_off_the_calling_thread_even_at_a_drop(store) {
         let (clock, (told, heard)) = (ManualClock::new(), mpsc::channel());
         let (scheduler, thread) = (durable(&store, &clock).build().unwrap(), PinnedThread::new("ui"));

@@ -111,6 +111,48 @@ on_every_store! {
         assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
     }
 
+    fn a_job_spends_no_attempt_on_a_transaction_that_has_shut_down(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let transaction = two_steps(&store, &log, |_| Ok(()));
+        let scheduler = start(&store, &clock, &transaction);
+        assert!(transaction.shutdown(Duration::ZERO));
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        for attempts in 1..5 {
+            await_backoff(&scheduler, &job, attempts);
+            clock.advance(HOUR);
+        }
+        drop(scheduler);
+        clock.advance(HOUR);
+        start(&store, &clock, &two_steps(&store, &log, |_| Ok(()))).wait_all();
+        assert_eq!(log.read(), [11, 12]);
+    }
+
+    fn cancelling_a_job_whose_step_is_overdue_undoes_the_run_when_the_step_returns(store) {
+        let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
+        let (acted, undone, opened) = (log.clone(), log.clone(), gate.clone());
+        let step = Step::new("slow", move |_: &mut u32, _| {
+            acted.push(ACTION);
+            opened.wait();
+            Ok(())
+        });
+        let step = step.undo(move |_, _| {
+            undone.push(UNDO);
+            Ok(())
+        });
+        let step = step.timeout(SECOND).grace(Duration::ZERO).retry(Retry::times(1).fixed(Duration::ZERO));
+        let builder = Transaction::builder("slow").step(step).clock(clock.clone());
+        let scheduler = start(&store, &clock, &builder.store(store.clone()).build().unwrap());
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        eventually(|| log.len() == 1);
+        clock.advance(SECOND);
+        await_backoff(&scheduler, &job, 1);
+        assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
+        assert_eq!(job.wait_timeout(Duration::from_millis(100)).unwrap(), None);
+        gate.stop();
+        assert_eq!(job.wait().unwrap(), JobState::Cancelled);
+        assert_eq!((log.read().last(), runs(&store)), (Some(&UNDO), 0));
+    }
+
     fn each_occurrence_of_a_recurring_job_is_a_run_of_its_own(store) {
         let (clock, log) = (ManualClock::new(), Log::default());
         let rig = (start(&store, &clock, &two_steps(&store, &log, |_| Ok(()))), clock);

@@ -5,8 +5,7 @@
 //! whoever queues a task, and whoever stops searching, calls another searcher if that would not
 //! hold. Threads are thus called one at a time, and a burst is often gone before a second arrives.
 
-use std::num::NonZero;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam::queue::SegQueue;
@@ -14,16 +13,13 @@ use crossbeam::queue::SegQueue;
 use crate::error::catch;
 use crate::executor::{Lobby, Task};
 use crate::sync::atomic::{AtomicBool, Ordering, fence};
-use crate::sync::{Condvar, Mutex, MutexGuard, SPIN, spin_until, thread};
+use crate::sync::{CORES, Condvar, Mutex, MutexGuard, SPIN, spin_until, thread};
 
 /// A thread that runs this many tasks within a [`NAP`] is not being blocked by them.
 const STREAK: u32 = 8;
 
 /// How long a searcher holds back before it looks for another streak.
 const NAP: Duration = Duration::from_micros(250);
-
-static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
 
 /// What becomes of tasks when the pool has no thread and cannot start one.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -88,11 +88,7 @@ impl Records {
 
     /// The first half of a claim: the key within this process, and a fence to ask for it with.
     fn reserve(self: &Arc<Self>, key: &Key) -> Result<Option<Token>, StoreError> {
-        check_limit(
-            "a name or key",
-            key.space.len().max(key.id.len()),
-            MAX_KEY_BYTES,
-        )?;
+        key.check_size()?;
         let session = self.sessions.current(self.server().deadline())?;
         Ok(self.claims.take(key).map(|local| Token {
             records: self.clone(),

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::Ticket;
+use super::{Priority, Ticket};
 
 pub(in crate::scheduler) struct Lane {
     /// By priority, each in order of ticket.
     pub(super) ready: [VecDeque<Ticket>; 3],
+    /// The jobs that are last until the breaker closes, and their own priorities.
+    pub(super) lowered: Vec<(Ticket, Priority)>,
     pub(super) running: usize,
     limit: usize,
     /// Nothing starts before this monotonic time.
@@ -18,6 +20,7 @@ impl Lane {
     pub fn new(limit: usize) -> Self {
         Self {
             ready: Default::default(),
+            lowered: Vec::new(),
             running: 0,
             limit,
             held_until: None,

@@ -101,11 +101,13 @@ pub(super) struct Board<B> {
     census: Census,
     tickets: u64,
     stale: usize,
+    /// The most jobs since it last shrank.
+    peak: usize,
     sooner: bool,
 }
 
 fn is_live<B>(entries: &[Option<Entry<B>>], ticket: Ticket) -> bool {
-    let entry = entries[ticket.slot as usize].as_ref();
+    let entry = entries.get(ticket.slot as usize).and_then(Option::as_ref);
     entry.is_some_and(|entry| entry.ticket == ticket.number)
 }
 
@@ -121,6 +123,7 @@ impl<B> Board<B> {
             census: Census::default(),
             tickets: 0,
             stale: 0,
+            peak: 0,
             sooner: false,
         }
     }
@@ -168,6 +171,7 @@ impl<B> Board<B> {
         };
         self.census.add(&entry, 1);
         self.entries[slot as usize] = Some(entry);
+        self.peak = self.peak.max(self.len());
         if !behind {
             self.place(slot);
         }
@@ -237,6 +241,42 @@ impl<B> Board<B> {
         self.place(slot);
     }
 
+    /// A running job goes behind all others of its lane, until [`restore`](Self::restore).
+    pub fn put_last(&mut self, slot: Slot, own: Priority) {
+        let lane = self.change(slot, |entry| usize::from(entry.lane));
+        let priority = Priority::Low;
+        self.again(
+            slot,
+            Turn {
+                priority,
+                ..Turn::default()
+            },
+        );
+        let number = self.tickets;
+        let lowered = &mut self.lanes[lane].lowered;
+        if lowered.len() == lowered.capacity() {
+            lowered.retain(|(ticket, _)| is_live(&self.entries, *ticket));
+            lowered.reserve(lowered.len());
+        }
+        lowered.push((Ticket { number, slot }, own));
+    }
+
+    /// Gives the jobs that were put last their own priorities back.
+    pub fn restore(&mut self, lane: usize) {
+        for (ticket, own) in std::mem::take(&mut self.lanes[lane].lowered) {
+            if is_live(&self.entries, ticket) && own != Priority::Low {
+                let place = self.change(ticket.slot, |entry| {
+                    entry.priority = own;
+                    entry.place
+                });
+                if place == Place::Ready {
+                    self.stale += 1;
+                    self.make_ready(ticket.slot);
+                }
+            }
+        }
+    }
+
     /// Takes back the start of a running job.
     pub fn put_back(&mut self, slot: Slot) {
         let (lane, priority, number) = self.change(slot, |entry| {
@@ -299,14 +339,25 @@ impl<B> Board<B> {
         stuck
     }
 
-    /// Gives back the room that a past backlog took, if no job is left.
+    /// Gives back the room that a past backlog took, if few jobs are left.
     pub fn shrink(&mut self) {
-        if self.len() == 0 && self.entries.len() > 4096 {
-            self.sweep();
-            (self.entries, self.free, self.timers, self.lines) = Default::default();
-            let lanes = self.lanes.iter_mut();
-            lanes.for_each(|lane| lane.ready = Default::default());
+        if self.peak < (8 * self.len()).max(4096) {
+            return;
         }
+        self.peak = self.len();
+        self.sweep();
+        let used = self.entries.iter().rposition(Option::is_some);
+        self.entries.truncate(used.map_or(0, |last| last + 1));
+        self.entries.shrink_to_fit();
+        self.free
+            .retain(|slot| (*slot as usize) < self.entries.len());
+        // The lowest slots are used first, so that the next shrinking gets further.
+        self.free.sort_unstable_by_key(|slot| Reverse(*slot));
+        self.free.shrink_to_fit();
+        self.lines.shrink_to_fit();
+        self.timers.iter_mut().for_each(BinaryHeap::shrink_to_fit);
+        let ready = self.lanes.iter_mut().flat_map(|lane| &mut lane.ready);
+        ready.for_each(VecDeque::shrink_to_fit);
     }
 
     fn ticket(&mut self, slot: Slot) -> Ticket {

@@ -1,13 +1,14 @@
 //! The thread that talks to the queue. Each round records what has ended and leases what there is
 //! room for, in one exchange.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Durable;
 use super::job::Submission;
 use super::leased::Leased;
+use super::notes;
 use super::room::Ahead;
 use crate::Retry;
 use crate::breaker::BreakerState;
@@ -26,7 +27,9 @@ use crate::sync::thread;
 pub(super) struct Mailbox {
     /// Each with the number that the feeder gave its lease.
     pub settled: Vec<(u64, Settlement)>,
-    /// How many of those were run, and how long that took.
+    /// The numbers of those that were put last after a failed trial.
+    pub lowered: Vec<u64>,
+    /// How many of them were run, and how long that took.
     pub ran: usize,
     pub busy: Duration,
     pub submissions: Vec<Submission>,
@@ -56,6 +59,8 @@ struct Share {
     trying: bool,
     /// The lease that is to be the breaker's trial. Older ones may hang, and do not stand for it.
     trial: Option<u64>,
+    /// The ids of its jobs that are last until the breaker closes.
+    lowered: BTreeSet<u64>,
 }
 
 impl Share {
@@ -102,6 +107,7 @@ impl Feeder {
             held: 0,
             trying: false,
             trial: None,
+            lowered: BTreeSet::new(),
         });
         Self {
             held: BTreeMap::new(),
@@ -161,6 +167,9 @@ impl Feeder {
                 let share = &mut self.shares[leased.handler];
                 share.held -= 1;
                 share.trial.take_if(|trial| *trial == number);
+                if mail.lowered.contains(&number) {
+                    share.lowered.insert(settlement.id);
+                }
             }
             self.unrecorded.push(settlement);
         }
@@ -174,6 +183,8 @@ impl Feeder {
             share.trying = breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed);
             share.trial = share.trial.filter(|_| share.trying);
         }
+        self.restore_priorities()?;
+        let pauses = self.durable.pauses.load(Ordering::SeqCst);
         let (now, surplus, want, hold) = engine.change(|state| {
             let now = engine.advance(state);
             let lanes = state.board.lanes.iter();
@@ -198,7 +209,7 @@ impl Feeder {
         let hungry = !want.kinds.is_empty() && leases.len() == want.most;
         let serial = leases.iter().any(|lease| lease.job.serial.is_some());
         let trickle = !hungry && !serial && (1..Self::TRICKLE).contains(&leases.len());
-        self.hand_out(leases, hungry);
+        self.hand_out(leases, pauses, hungry);
         if recording {
             self.durable.changes.announce();
         }
@@ -206,6 +217,18 @@ impl Feeder {
             park_until(deadline(Self::GATHER), || false);
         }
         Ok(rest)
+    }
+
+    fn restore_priorities(&mut self) -> Result<(), StoreError> {
+        let unrecorded = |id: &u64| self.unrecorded.iter().any(|one| one.id == *id);
+        for share in self.shares.iter_mut().filter(|share| !share.trying) {
+            while let Some(&id) = share.lowered.iter().find(|id| !unrecorded(id)) {
+                let edited = catch(|| self.durable.queue.edit(id, &mut notes::restore_priority));
+                edited.map_err(StoreError::other)??;
+                share.lowered.remove(&id);
+            }
+        }
+        Ok(())
     }
 
     fn exchange(&mut self, want: &Want) -> Result<Exchanged, StoreError> {
@@ -292,12 +315,13 @@ impl Feeder {
     }
 
     /// `hungry` says that the queue may have more than there was room for.
-    fn hand_out(&mut self, leases: Vec<Lease>, hungry: bool) {
+    fn hand_out(&mut self, leases: Vec<Lease>, pauses: u64, hungry: bool) {
         let (durable, full) = (self.durable.clone(), self.held.len() + leases.len());
         let mut jobs = Vec::with_capacity(leases.len());
         for lease in leases {
             self.leases += 1;
-            let Some((leased, terms, turn)) = Leased::new(&durable, self.leases, lease) else {
+            let Some((leased, terms, turn)) = Leased::new(&durable, self.leases, pauses, lease)
+            else {
                 continue;
             };
             let share = &mut self.shares[leased.handler];
@@ -313,7 +337,7 @@ impl Feeder {
         durable.engine.change(|state| {
             if !state.closed {
                 let jobs = jobs.drain(..);
-                jobs.for_each(|(leased, terms, turn)| state.insert(leased, terms, turn));
+                jobs.for_each(|(leased, terms, turn)| _ = state.insert(leased, terms, turn));
             }
             // A worker may have fallen free since the room was counted, or a pause begun.
             let free = self.free_workers(state) > 0;

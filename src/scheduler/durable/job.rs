@@ -26,6 +26,8 @@ const MOST_PLAN_BYTES: usize = 1 << 20;
 pub struct InStore {
     kind: &'static str,
     payload: Result<Arc<str>, DataError>,
+    /// Reads a payload and writes it again.
+    rewrite: fn(&str) -> Result<String, DataError>,
 }
 
 impl std::fmt::Debug for InStore {
@@ -51,7 +53,15 @@ impl Scheduler {
         payload: &P,
     ) -> JobBuilder<'_, InStore> {
         let (kind, payload) = (kind.name(), text::encode(payload));
-        JobBuilder::new(self, InStore { kind, payload })
+        let rewrite = |payload: &str| text::write(&text::decode::<P>(payload)?);
+        JobBuilder::new(
+            self,
+            InStore {
+                kind,
+                payload,
+                rewrite,
+            },
+        )
     }
 
     /// Schedules durable jobs in one write: all of them, or none.
@@ -77,7 +87,7 @@ impl Scheduler {
 
 impl JobBuilder<'_, InStore> {
     /// Leaves the job out if one of its kind with this key is waiting or running. The handle is then
-    /// that job's. A key is free again once its job has ended.
+    /// that job's. A key is free again once its job has ended or was cancelled.
     ///
     /// A recurring job is registered under its key, or else under its payload. Registering it again
     /// takes the new payload and priority and keeps its pause, and its next time unless its period
@@ -96,6 +106,7 @@ impl JobBuilder<'_, InStore> {
     /// only if the unit commits. Use the handle only after that.
     ///
     /// A job whose unique key is held at the commit is left out, though its handle may not say so.
+    /// That goes for a recurring job too: only `schedule` brings a stored one up to date.
     pub fn schedule_in(self, unit: &mut impl Enlist) -> Result<DurableHandle, SchedulerError> {
         let durable = Durable::accepting(self.scheduler)?;
         let jobs = vec![self.prepare(durable.now())?];
@@ -162,8 +173,10 @@ impl JobBuilder<'_, InStore> {
         let mut extras = self.extras.map(|extras| *extras).unwrap_or_default();
         let (due, plan) = extras.resolve(self.start, now)?;
         let dormant = plan.as_ref().is_some_and(Plan::is_endless);
-        let of_payload = || Uuid::new_v5(&Uuid::NAMESPACE_OID, payload.as_bytes()).to_string();
-        let unique = extras.unique.or_else(|| dormant.then(of_payload));
+        let unique = match extras.unique {
+            None if dormant => Some(key_of(&payload, self.work.rewrite)?),
+            unique => unique,
+        };
         unique
             .iter()
             .try_for_each(|key| check_name("a unique key", key))?;
@@ -223,11 +236,19 @@ impl Durable {
     /// Brings the stored copy of a recurring job up to date, if there was one.
     fn register_again(&self, mut added: Added, new: &Job) -> Result<Added, StoreError> {
         let now = self.now();
-        while added.duplicate
-            && !self
-                .queue
-                .edit(added.id, &mut |old| redefine(old, new, now))?
-        {
+        while added.duplicate {
+            let mut stands = false;
+            let found = self.queue.edit(added.id, &mut |old| {
+                stands = old.unique.is_some();
+                if stands {
+                    redefine(old, new, now)
+                } else {
+                    Edit::Leave
+                }
+            })?;
+            if found && stands {
+                break;
+            }
             added = self.queue.add(vec![new.clone()])?.remove(0);
         }
         Ok(added)
@@ -259,11 +280,28 @@ impl Durable {
     }
 }
 
+/// The key of a recurring job that was given none.
+fn key_of(
+    payload: &str,
+    rewrite: fn(&str) -> Result<String, DataError>,
+) -> Result<String, SchedulerError> {
+    // Each `HashMap` has an order of its own. Two entries keep theirs 32 times once in 2^32.
+    let first = rewrite(payload)?;
+    for _ in 0..32 {
+        if rewrite(payload)? != first {
+            return Err(SchedulerError::Conflict(
+                "a recurring job needs a `unique` key if its payload is not always written alike, \
+                 as a `HashMap` or `HashSet` is not",
+            ));
+        }
+    }
+    Ok(Uuid::new_v5(&Uuid::NAMESPACE_OID, payload.as_bytes()).to_string())
+}
+
 fn redefine(old: &Job, new: &Job, now: u64) -> Edit {
     let mut job = Job {
         payload: new.payload.clone(),
         plan: new.plan.clone(),
-        cancelled: false,
         ..old.clone()
     };
     // A job that is put last after a failed trial keeps its own priority in its notes.

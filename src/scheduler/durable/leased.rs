@@ -16,6 +16,7 @@ use crate::scheduler::{JobContext, Priority};
 use crate::store::queue::{Edit, Ending, Execution, Job, Lease, Settle, Settlement, Want};
 use crate::store::{StoreError, StoreErrorKind};
 use crate::sync::Mutex;
+use crate::sync::atomic::Ordering;
 use crate::{BoxError, Retry};
 
 /// For a kind that was given no policy.
@@ -40,6 +41,9 @@ pub(in crate::scheduler) struct Held {
     pub(super) notes: Notes,
     number: u64,
     started: u64,
+    /// The count of [`Durable::pauses`] from before it was leased.
+    pauses: u64,
+    lowered: bool,
 }
 
 /// A change to the job, and how its attempt ended, if that is history.
@@ -50,6 +54,7 @@ impl Leased {
     pub fn new(
         durable: &Arc<Durable>,
         number: u64,
+        pauses: u64,
         lease: Lease,
     ) -> Option<(Arc<Self>, Terms, Turn)> {
         let (job, handlers) = (&lease.job, &durable.handlers);
@@ -76,6 +81,8 @@ impl Leased {
                 notes: Notes::default(),
                 number,
                 started: 0,
+                pauses,
+                lowered: false,
             })),
         };
         Some((Arc::new(leased), terms, turn))
@@ -102,7 +109,7 @@ impl Leased {
         if held.is_cancelled() {
             return self.cancel(held);
         }
-        if held.lease.stop.is_stopped() {
+        if held.lease.stop.is_stopped() || held.pauses != durable.pauses.load(Ordering::SeqCst) {
             return (Settle::Release, None);
         }
         let job = &held.lease.job;
@@ -135,8 +142,12 @@ impl Leased {
             lease: Some(&stop),
             listener: None,
         };
-        let (attempt, result) = admitted.attempt(&cx, || handler.run(held, &cx));
-        (held.notes.tally.attempts, held.notes.deaths) = (cx.attempt(), 0);
+        let (attempt, result) = admitted.attempt(&cx, held.notes.tally, || handler.run(held, &cx));
+        // It has not killed the process, and must not be blamed if something else now does.
+        if std::mem::take(&mut held.notes.deaths) > 0 {
+            let _ = held.note();
+        }
+        held.notes.tally.attempts = cx.attempt();
         if result.is_err() && held.is_cancelled() {
             return self.cancel(held);
         }
@@ -155,7 +166,8 @@ impl Leased {
         let durable = held.durable.clone();
         let undone = catch(|| durable.handlers[self.handler].1.undo(held));
         match undone.map_err(BoxError::from).and_then(|undone| undone) {
-            Ok(ending) => (Settle::Remove, Some(ending)),
+            Ok(Some(ending)) => (Settle::Remove, Some(ending)),
+            Ok(None) => (Settle::Release, None),
             Err(error) => held.fail(summary(&error)),
         }
     }
@@ -242,7 +254,10 @@ impl Held {
             },
             Next::End => return (Settle::Remove, ending.or(Some(Ending::Cancelled))),
             Next::Retry(wait) => self.again(now.saturating_add(micros_up(wait)), None, false),
-            Next::Last => self.again(now, Some(Priority::Low), false),
+            Next::Last => {
+                self.lowered = true;
+                self.again(now, Some(Priority::Low), false)
+            }
             Next::Occurrence(due) => self.again(due, None, plan.is_some_and(Plan::is_endless)),
         };
         (settle, ending)
@@ -312,6 +327,7 @@ impl Held {
         let settlement = self.settlement(settle, execution);
         let mut mailbox = self.durable.mailbox.lock();
         mailbox.settled.push((self.number, settlement));
+        mailbox.lowered.extend(self.lowered.then_some(self.number));
         mailbox.ran += usize::from(took.is_some());
         mailbox.busy += took.unwrap_or_default();
         drop(mailbox);

@@ -24,6 +24,7 @@ use super::engine::{Engine, deadline, park_until};
 use super::kind::Known;
 use super::{JobContext, SchedulerError};
 use crate::clock::to_micros;
+use crate::executor::Pool;
 use crate::store::Store;
 use crate::store::queue::{self, Ending, Queue, Wake};
 use crate::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -42,8 +43,9 @@ pub(super) trait Handler: Send + Sync {
     }
 
     /// Undoes what an unfinished attempt of a cancelled job has left, unless it is too late.
-    fn undo(&self, _job: &mut Held) -> Result<Ending, BoxError> {
-        Ok(Ending::Cancelled)
+    /// `None` leaves that to the next scheduler.
+    fn undo(&self, _job: &mut Held) -> Result<Option<Ending>, BoxError> {
+        Ok(Some(Ending::Cancelled))
     }
 }
 
@@ -92,9 +94,13 @@ pub(super) struct Durable {
     mailbox: Mutex<Mailbox>,
     changes: Arc<Changes>,
     feeder: Mutex<Option<thread::JoinHandle<()>>>,
+    /// A thread for each running transaction, which passes its job's cancel on.
+    cancellers: Pool,
     stopped: AtomicBool,
     /// How many callers are storing jobs just now.
     adding: AtomicU64,
+    /// Counts the pauses that were recorded here. A job that was leased before one goes back.
+    pauses: AtomicU64,
     wake: Arc<Wake>,
 }
 
@@ -164,8 +170,10 @@ impl Durable {
             mailbox: Mutex::default(),
             changes,
             feeder: Mutex::new(None),
+            cancellers: Pool::new("holdfast-cancel", usize::MAX),
             stopped: AtomicBool::new(false),
             adding: AtomicU64::new(0),
+            pauses: AtomicU64::new(0),
             wake: Arc::new(move || {
                 woken.feeder.raise();
                 told.announce();

@@ -8,7 +8,7 @@ use crate::DataError;
 use crate::scheduler::Priority;
 use crate::scheduler::plan::Plan;
 use crate::scheduler::policy::Tally;
-use crate::store::queue::{Job, Standing};
+use crate::store::queue::{Edit, Job, Standing};
 use crate::text::{self, is_default};
 
 /// The latest time that a queue takes, which stands for never.
@@ -70,4 +70,17 @@ impl Notes {
 pub(super) fn plan_of(job: &Job) -> Result<Option<Plan>, DataError> {
     let plan = (!job.plan.is_empty()).then(|| text::decode(&job.plan));
     plan.transpose()
+}
+
+/// Gives a job that was put last its own priority back.
+pub(super) fn restore_priority(job: &Job) -> Edit {
+    let mut notes = Notes::of(job).unwrap_or_default();
+    match notes.priority.take() {
+        Some(priority) if job.standing == Standing::Waiting => Edit::Replace(Job {
+            priority,
+            notes: notes.text(),
+            ..job.clone()
+        }),
+        _ => Edit::Leave,
+    }
 }

@@ -10,6 +10,7 @@ use crate::scheduler::policy::Tally;
 use crate::scheduler::{Cancel, JobId, JobInfo, JobState, Scheduler, SchedulerError, check_name};
 use crate::store::queue::{self, Edit, Ending, Job, Queue, Standing};
 use crate::store::{Store, StoreError};
+use crate::sync::atomic::Ordering;
 
 /// The jobs of one queue in a store: list them, read their history, and retry or discard them.
 ///
@@ -46,7 +47,7 @@ pub struct StoredJob {
     pub info: JobInfo,
     /// Its payload, as RON.
     pub payload: Arc<str>,
-    /// Its unique key, until it fails.
+    /// Its unique key, until it fails or is cancelled.
     pub unique: Option<Arc<str>>,
     /// Its serial key.
     pub serial: Option<Arc<str>>,
@@ -160,6 +161,7 @@ impl StoredJobs {
                 Standing::Waiting | Standing::Running => {
                     let mut job = job.clone();
                     (job.cancelled, job.paused, job.due) = (true, false, job.due.min(now));
+                    job.unique = None;
                     (Edit::Replace(job), Cancel::Stopping)
                 }
             }
@@ -168,9 +170,9 @@ impl StoredJobs {
     }
 
     /// Starts no attempt of a job, in any process and across restarts, until it is resumed. Returns
-    /// `false` if it has ended.
+    /// `false` if it has ended. If another process has leased the job, that attempt still starts.
     pub fn pause(&self, id: JobId) -> Result<bool, SchedulerError> {
-        self.set_paused(id, true)
+        self.set_paused(id, true).inspect(|_| self.recall())
     }
 
     /// Takes a pause back. Returns `false` if the job has ended.
@@ -210,11 +212,19 @@ impl StoredJobs {
     /// [`resume_all`](Self::resume_all).
     pub fn pause_all(&self) -> Result<(), SchedulerError> {
         self.change(|queue, _| queue.set_paused(true))
+            .inspect(|()| self.recall())
     }
 
     /// Takes back [`pause_all`](Self::pause_all). Jobs that were paused singly stay paused.
     pub fn resume_all(&self) -> Result<(), SchedulerError> {
         self.change(|queue, _| queue.set_paused(false))
+    }
+
+    /// Keeps the jobs that this process has leased ahead from starting.
+    fn recall(&self) {
+        if let Source::Scheduler(durable) = &self.0 {
+            (durable.upgrade()).map(|durable| durable.pauses.fetch_add(1, Ordering::SeqCst));
+        }
     }
 
     fn set_paused(&self, id: JobId, paused: bool) -> Result<bool, SchedulerError> {

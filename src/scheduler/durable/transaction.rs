@@ -12,11 +12,15 @@ use super::notes::RunNotes;
 use super::{Handler, Held};
 use crate::clock::WALL_RECHECK;
 use crate::error::summary;
-use crate::executor::{Executor, background};
+use crate::executor::Executor;
+use crate::scheduler::engine::{deadline, park_until};
 use crate::scheduler::{JobContext, Kind, SchedulerBuilder};
 use crate::store::queue::Ending;
 use crate::transaction::{Error, Outcome, Recovery, Report, RunError, Status, Transaction};
 use crate::{BoxError, StopToken, permanent, text};
+
+/// How often a cancelled job looks whether its overdue run has ended.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 impl SchedulerBuilder {
     /// Runs a transaction for each durable job of this kind, with the payload as its data. The
@@ -72,7 +76,7 @@ fn drive<D: Send + 'static, I>(transaction: &Transaction<D, I>, job: &Held, data
     over.follow(&job.lease.stop);
     let (durable, id) = (std::sync::Arc::downgrade(&job.durable), job.lease.job.id);
     let (stop, woken) = (job.lease.stop.clone(), over.clone());
-    background().execute(Box::new(move || {
+    job.durable.cancellers.execute(Box::new(move || {
         woken.wait();
         // A shutdown and a lost lease stop the job too, and must not undo its run.
         let cancelled = || {
@@ -131,7 +135,11 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
         if report.status() == Status::SetAside && cx.attempt() == 1 {
             report = self.retry(key(job))?;
         }
+        let shut_down = |error: &RunError| matches!(error.downcast_ref(), Some(Error::ShutDown));
         let result = match report.status() {
+            Status::Stuck if report.errors().iter().any(shut_down) => {
+                return Err(cx.snooze(WALL_RECHECK));
+            }
             Status::Ended(Outcome::Success) => Ok(()),
             Status::Ended(Outcome::Failed | Outcome::Cancelled) => Err(error_of(report)),
             Status::Running | Status::Interrupted => return Err(cx.snooze(Duration::from_secs(1))),
@@ -143,10 +151,23 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
         result
     }
 
-    fn undo(&self, job: &mut Held) -> Result<Ending, BoxError> {
-        let succeeded = match (&job.notes.run.result, self.status(key(job))?) {
+    fn undo(&self, job: &mut Held) -> Result<Option<Ending>, BoxError> {
+        let mut run = self.status(key(job))?;
+        // A step that has outlasted its timeout keeps the run going without the job.
+        while run
+            .as_ref()
+            .is_some_and(|run| run.status == Status::Running)
+        {
+            if job.durable.engine.is_closed() {
+                return Ok(None);
+            }
+            let _ = self.cancel(key(job));
+            (job.durable.engine).lending(|| park_until(deadline(LOOK_AGAIN), || false));
+            run = self.status(key(job))?;
+        }
+        let succeeded = match (&job.notes.run.result, run) {
             (Some(result), _) => result.is_ok(),
-            (None, None) => return Ok(Ending::Cancelled),
+            (None, None) => return Ok(Some(Ending::Cancelled)),
             (None, Some(run)) => {
                 let mut status = run.status;
                 if !matches!(status, Status::Ended(_)) {
@@ -164,10 +185,9 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
             job,
             succeeded.then_some(()).ok_or("cancelled".to_owned()),
         )?;
-        Ok(if succeeded {
-            Ending::Succeeded
-        } else {
-            Ending::Cancelled
-        })
+        Ok(Some(match succeeded {
+            true => Ending::Succeeded,
+            false => Ending::Cancelled,
+        }))
     }
 }

@@ -1,7 +1,8 @@
 //! The driver: it keeps the [`Board`] under a lock, and gives it threads and time.
 //!
 //! There is no timer thread. An idle worker keeps the time and starts the job that it waited for,
-//! which spares a delayed job a hand-over. No user code runs, or is dropped, under the lock.
+//! which spares a delayed job a hand-over. No user code runs, or is dropped, under the lock, but
+//! the clock is read there.
 
 mod crowd;
 mod inbox;
@@ -78,16 +79,21 @@ pub(super) struct State {
 type Guard<'a> = MutexGuard<'a, State>;
 
 impl State {
-    pub fn insert(&mut self, work: Arc<dyn Work>, terms: Terms, turn: Turn) {
+    pub fn insert(&mut self, work: Arc<dyn Work>, terms: Terms, turn: Turn) -> Slot {
         let slot = self.board.insert(work, terms, turn);
         if let Some(entry) = self.board.get(slot) {
             entry.body.control().set_slot(slot);
         }
+        slot
     }
 
     /// The job's entry, unless it has left the board and its slot may be another's.
     pub fn find(&self, control: &Control) -> Option<&Entry<Arc<dyn Work>>> {
-        let entry = self.board.get(control.slot());
+        self.find_in(control.slot(), control)
+    }
+
+    fn find_in(&self, slot: Slot, control: &Control) -> Option<&Entry<Arc<dyn Work>>> {
+        let entry = self.board.get(slot);
         entry.filter(|entry| std::ptr::eq(entry.body.control(), control))
     }
 
@@ -169,20 +175,20 @@ impl Engine {
         self.inbox.is_closed()
     }
 
-    /// Accepts a job. At the bound it waits for room if `block` is set.
+    /// Accepts a job. At the bound it waits for room if `block` is set. Gives its slot, if it has one yet.
     pub fn submit(
         self: &Arc<Self>,
         work: Arc<dyn Work>,
         terms: Terms,
         turn: Turn,
         block: bool,
-    ) -> Result<(), SchedulerError> {
+    ) -> Result<Option<Slot>, SchedulerError> {
         let plain = turn.due.is_none() && terms.lane == 0 && terms.serial.is_none();
         if plain && turn.priority == Priority::Medium && self.bound.is_none() {
             if self.inbox.push(work)? {
                 self.dispatch(self.state.lock());
             }
-            return Ok(());
+            return Ok(None);
         }
         let mut job = Some((work, terms));
         loop {
@@ -194,10 +200,7 @@ impl Engine {
                 if let Some(bound) = self.bound.filter(|bound| waiting >= *bound) {
                     return Err(SchedulerError::Full(bound));
                 }
-                if let Some((work, terms)) = job.take() {
-                    state.insert(work, terms, turn);
-                }
-                Ok(())
+                Ok((job.take()).map(|(work, terms)| state.insert(work, terms, turn)))
             });
             match answer {
                 Err(SchedulerError::Full(bound)) if block => self.wait(Until::Room(bound), None),
@@ -206,17 +209,22 @@ impl Engine {
         }
     }
 
-    pub fn cancel(self: &Arc<Self>, control: &Control) -> Cancel {
+    /// Among many jobs, neither a job nor its entry is in the processor's cache. Given the `slot`,
+    /// both are fetched at once.
+    pub fn cancel(self: &Arc<Self>, control: &Control, slot: Option<Slot>) -> Cancel {
         let mut taken = None;
-        let answer = self.change(|state| match state.find(control).map(|entry| entry.place) {
-            Some(Place::Running) if control.ended().is_none() => {
-                control.stop();
-                Cancel::Stopping
-            }
-            Some(Place::Running) | None => Cancel::TooLate,
-            Some(_) => {
-                taken = state.board.remove(control.slot());
-                Cancel::Cancelled
+        let answer = self.change(|state| {
+            let (ended, slot) = (control.has_ended(), slot.unwrap_or_else(|| control.slot()));
+            match state.find_in(slot, control).map(|entry| entry.place) {
+                Some(Place::Running) if !ended => {
+                    control.stop();
+                    Cancel::Stopping
+                }
+                Some(Place::Running) | None => Cancel::TooLate,
+                Some(_) => {
+                    taken = state.board.remove(slot);
+                    Cancel::Cancelled
+                }
             }
         });
         taken.into_iter().for_each(abandon);
@@ -242,6 +250,11 @@ impl Engine {
     pub fn release(self: &Arc<Self>, lane: u16) {
         self.change(|state| state.board.lanes[usize::from(lane)].release());
         self.feeder.raise();
+    }
+
+    /// A lane's breaker has closed.
+    pub fn restore(self: &Arc<Self>, lane: u16) {
+        self.change(|state| state.board.restore(lane.into()));
     }
 
     pub fn state_of(self: &Arc<Self>, control: &Control) -> JobState {

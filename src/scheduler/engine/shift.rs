@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::{Engine, State};
 use crate::BoxError;
-use crate::breaker::{CountAs, Permit};
+use crate::breaker::{Breaker, CountAs, Permit};
 use crate::clock::micros;
 use crate::error::{Marked, catch};
-use crate::scheduler::JobContext;
 use crate::scheduler::board::{Slot, Turn};
 use crate::scheduler::context::Snooze;
-use crate::scheduler::policy::Attempt;
+use crate::scheduler::policy::{Attempt, Tally, Witness};
 use crate::scheduler::time::micros_up;
+use crate::scheduler::{JobContext, Priority};
 
 pub(in crate::scheduler) struct Shift<'a> {
     pub engine: &'a Arc<Engine>,
@@ -25,7 +25,7 @@ pub(in crate::scheduler) struct Shift<'a> {
 /// Leave to make an attempt.
 #[derive(Default)]
 pub(in crate::scheduler) struct Admitted<'a> {
-    permit: Option<Permit>,
+    permit: Option<(Permit, &'a Breaker)>,
     /// Set if this is the breaker's trial. The lane's other jobs ask again once it is over, so this
     /// must be dropped after the permit.
     trial: Option<Trial<'a>>,
@@ -72,7 +72,7 @@ impl<'a> Shift<'a> {
             Ok(permit) => {
                 let trial = permit.is_trial();
                 Some(Admitted {
-                    permit: Some(permit),
+                    permit: Some((permit, breaker)),
                     trial: trial.then(|| Trial(self.engine, self.lane)),
                 })
             }
@@ -92,6 +92,11 @@ impl<'a> Shift<'a> {
     /// Gives the job another turn. Returns `false` if it was cancelled or the engine is closed.
     pub fn again(&self, turn: Turn) -> bool {
         self.move_on(|state| state.board.again(self.slot, turn))
+    }
+
+    /// Like [`again`](Self::again), for a job that has failed a trial.
+    pub fn last(&self, own: Priority) -> bool {
+        self.move_on(|state| state.board.put_last(self.slot, own))
     }
 
     /// Like [`again`](Self::again), for a job that was refused and keeps its place.
@@ -120,12 +125,13 @@ impl Admitted<'_> {
     pub fn attempt<T>(
         self,
         cx: &JobContext,
+        tally: Tally,
         user_code: impl FnOnce() -> Result<T, BoxError>,
     ) -> (Attempt, Result<T, BoxError>) {
         let Self { trial, permit } = self;
         let error = match catch(user_code) {
             Ok(Ok(value)) => {
-                permit.into_iter().for_each(Permit::success);
+                permit.into_iter().for_each(|(permit, _)| permit.success());
                 return (Attempt::Succeeded, Ok(value));
             }
             Ok(Err(error)) => Marked::from(error),
@@ -134,21 +140,37 @@ impl Admitted<'_> {
                 return (Attempt::Failed, Err(panic.into()));
             }
         };
-        let counts = |permit: Permit| catch(|| permit.error(&*error.error));
         let attempt = if let Some(Snooze(wait)) = error.error.downcast_ref() {
             Attempt::Snoozed(*wait)
         } else if error.permanent {
             Attempt::Hopeless
-        } else if cx.is_cancelled() || !matches!(permit.map(counts), Some(Ok(CountAs::Failure))) {
-            Attempt::Failed
-        } else if trial.is_some() {
-            Attempt::FailedTrial
+        } else if let Some((permit, breaker)) = permit.filter(|_| !cx.is_cancelled()) {
+            tell(permit, breaker, &error.error, &tally)
         } else {
-            Attempt::Outage
+            Attempt::Failed
         };
+        drop(trial);
         if !matches!(attempt, Attempt::Snoozed(_)) && !cx.is_cancelled() {
             log::warn!("job {} failed in attempt {}", cx.id(), cx.attempt());
         }
         (attempt, Err(error.error))
+    }
+}
+
+/// Tells the breaker of an error, unless the job has shown that the fault is its own.
+fn tell(permit: Permit, breaker: &Breaker, error: &BoxError, tally: &Tally) -> Attempt {
+    let count = catch(|| permit.classify(&**error)).unwrap_or(CountAs::Nothing);
+    if count != CountAs::Failure {
+        permit.record(count);
+        return Attempt::Failed;
+    }
+    let (witness, trial) = (breaker.snapshot().successes as Witness, permit.is_trial());
+    if tally.is_on_its_own(witness) {
+        return Attempt::OnItsOwn(breaker.reset_timeout());
+    }
+    permit.failure();
+    match trial {
+        true => Attempt::FailedTrial(witness),
+        false => Attempt::Outage(witness),
     }
 }

@@ -198,7 +198,7 @@ where
                 lease: None,
                 listener: rules.listener.as_ref(),
             };
-            let (attempt, result) = admitted.attempt(&cx, || (pending.work)(&cx));
+            let (attempt, result) = admitted.attempt(&cx, *tally, || (pending.work)(&cx));
             (attempt, Some(result))
         };
         let mut turn = Turn {
@@ -212,7 +212,7 @@ where
                 return true;
             }
             Next::Retry(wait) => turn.due = Some(time::after(&*engine.clock, wait)),
-            Next::Last => turn.priority = Priority::Low,
+            Next::Last => return self.wait_again(pending, result, || shift.last(turn.priority)),
             Next::Occurrence(due) => {
                 self.control.set_attempts(0);
                 turn.due = plan.map(|plan| Due(plan.timeline(), due));

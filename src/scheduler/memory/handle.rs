@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::cell::Outcome;
+use crate::scheduler::board::Slot;
 use crate::scheduler::control::Control;
 use crate::scheduler::engine::{Engine, Work, deadline, park_until};
 use crate::scheduler::{Cancel, JobError, JobId, JobProgress, JobState};
@@ -22,6 +23,7 @@ use crate::scheduler::{Cancel, JobError, JobId, JobProgress, JobState};
 pub struct JobHandle<T> {
     engine: Arc<Engine>,
     job: Arc<dyn Outcome<T>>,
+    slot: Option<Slot>,
 }
 
 /// A job in memory, without the right to its result. Unlike a [`JobHandle`] it can be cloned.
@@ -29,11 +31,12 @@ pub struct JobHandle<T> {
 pub struct JobControl {
     engine: Arc<Engine>,
     job: Arc<dyn Work>,
+    slot: Option<Slot>,
 }
 
 impl<T: 'static> JobHandle<T> {
-    pub(super) fn new(engine: Arc<Engine>, job: Arc<dyn Outcome<T>>) -> Self {
-        Self { engine, job }
+    pub(super) fn new(engine: Arc<Engine>, job: Arc<dyn Outcome<T>>, slot: Option<Slot>) -> Self {
+        Self { engine, job, slot }
     }
 
     /// Waits for the job to end, and gives its value or its last error. With several dates, that is
@@ -48,6 +51,7 @@ impl<T: 'static> JobHandle<T> {
         JobControl {
             engine: self.engine.clone(),
             job: self.job.clone(),
+            slot: self.slot,
         }
     }
 }
@@ -80,7 +84,7 @@ macro_rules! controls {
 
             /// Cancels the job and all its later occurrences. A running attempt is asked to stop.
             pub fn cancel(&self) -> Cancel {
-                self.engine.cancel(self.job.control())
+                self.engine.cancel(self.job.control(), self.slot)
             }
 
             /// Starts no attempt of the job until it is resumed. Returns `false` if it has ended.

@@ -200,7 +200,7 @@ where
             turn.priority,
             occurrence,
         ));
-        engine.submit(cell.clone(), terms, turn, block)?;
-        Ok(JobHandle::new(engine.clone(), cell))
+        let slot = engine.submit(cell.clone(), terms, turn, block)?;
+        Ok(JobHandle::new(engine.clone(), cell, slot))
     }
 }

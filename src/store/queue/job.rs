@@ -47,7 +47,7 @@ pub struct Job {
     pub payload: Arc<str>,
     /// Its priority.
     pub priority: Priority,
-    /// No two stored jobs of one kind have the same. It is cleared when the job fails.
+    /// No two stored jobs of one kind have the same. It is cleared when the job fails or is cancelled.
     pub unique: Option<Arc<str>>,
     /// Jobs that share one, of whatever kind, run one at a time in order of id.
     pub serial: Option<Arc<str>>,
@@ -94,8 +94,9 @@ pub struct Added {
 pub enum Edit {
     /// Nothing.
     Leave,
-    /// Stores this in its place. The id, kind, unique key and serial key are the same. A running
-    /// job stays running, under the same lease, and no other job becomes running.
+    /// Stores this in its place. The id, kind and serial key are the same, and so is the unique key
+    /// unless a cancel clears it. A running job stays running, under the same lease, and no other
+    /// job becomes running.
     Replace(Job),
     /// Removes it, and adds this to the history. Never asked of a running job.
     Remove(Execution),

@@ -209,13 +209,11 @@ impl State {
     }
 
     pub fn is_cancelling(&self) -> bool {
-        matches!(
-            self.at,
-            At::Undo {
-                then: Then::Cancel,
-                ..
-            }
-        )
+        matches!(self.at, At::Undo { then, .. } if then == Then::Cancel)
+    }
+
+    pub fn will_resume(&self) -> bool {
+        matches!(self.at, At::Undo { then, .. } if then == Then::Resume)
     }
 
     /// How often the process has died in the current place.

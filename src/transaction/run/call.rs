@@ -56,7 +56,8 @@ impl Run {
         }
         let done = matches!(
             event,
-            Event::Returned(Return::Done(_)) | Event::Checked(Check::Done | Check::NotDone)
+            Event::Returned(Return::Done(_) | Return::NoUndo)
+                | Event::Checked(Check::Done | Check::NotDone)
         );
         if !done {
             self.log(
@@ -238,6 +239,9 @@ impl Run {
 }
 
 fn is_stop(error: &BoxError) -> bool {
+    let error = error
+        .downcast_ref()
+        .map_or(error, |marked: &Marked| &marked.error);
     matches!(error.downcast_ref(), Some(Error::Stopped))
 }
 

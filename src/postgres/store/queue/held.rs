@@ -1,7 +1,8 @@
 //! The jobs that one queue has leased and not yet settled.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
 
 use super::super::session::Session;
 use crate::StopToken;
@@ -40,6 +41,7 @@ impl Held {
     }
 
     pub fn settle(&self, settled: &[Settlement], refused: &[u64]) {
+        let refused: HashSet<_> = refused.iter().collect();
         let mut held = self.0.lock();
         for Settlement {
             id, fence, settle, ..

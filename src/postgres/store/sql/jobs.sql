@@ -218,7 +218,7 @@ BEGIN
             plan = new_plan, notes = new_notes, payload = new_payload,
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
-            unique_key = CASE WHEN NOT new_failed THEN unique_key END
+            unique_key = CASE WHEN NOT (new_failed OR new_cancelled) THEN unique_key END
         WHERE id = job AND queue = my_queue;
     ELSE
         DELETE FROM {schema}.jobs WHERE id = job AND queue = my_queue;

@@ -36,6 +36,7 @@ pub(super) struct RecordQueue {
     name: String,
     jobs: Arc<str>,
     history: Arc<str>,
+    latest: Mutex<history::Latest>,
     owned: OnceLock<Owned>,
     loading: Mutex<()>,
 }
@@ -78,6 +79,7 @@ impl RecordQueue {
             name: name.to_owned(),
             jobs: format!("{JOBS}{name}").into(),
             history: format!("{HISTORY}{name}").into(),
+            latest: Mutex::default(),
             owned: OnceLock::new(),
             loading: Mutex::new(()),
         }
@@ -288,6 +290,10 @@ impl Queue for RecordQueue {
     }
 
     fn history(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, StoreError> {
+        if let (Some(job), 1) = (job, most) {
+            let latest = self.latest.lock().of(job, &*self.store, &self.history)?;
+            return Ok(Vec::from_iter(latest));
+        }
         let all = history::read(&*self.store, &self.history)?;
         let wanted = all.filter(|execution| job.is_none_or(|job| job == execution.job));
         Ok(wanted.take(most).collect())
