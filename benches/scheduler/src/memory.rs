@@ -10,8 +10,8 @@ use scheduled_thread_pool::ScheduledThreadPool;
 
 use crate::WORKERS;
 
-fn scheduler() -> Scheduler {
-    Scheduler::builder().workers(WORKERS).build().unwrap()
+fn scheduler(workers: usize) -> Scheduler {
+    Scheduler::builder().workers(workers).build().unwrap()
 }
 
 /// Times `jobs` calls of `schedule` through to the end of the last job.
@@ -59,27 +59,36 @@ fn lateness(schedule: impl Fn(Duration, Probe)) -> f64 {
 }
 
 pub fn rows() {
-    for jobs in [100_000, 1_000_000] {
-        Row::rate(&format!("empty jobs on the scheduler, {jobs}"), "jobs/s")
-            .with("holdfast", || {
-                let scheduler = scheduler();
-                empty_jobs(jobs, |tick| {
-                    let job = scheduler.job(move |_| {
-                        tick.run();
-                        Ok(())
-                    });
-                    job.schedule().unwrap();
-                })
+    // The peer wakes every idle worker for each job, so it is at its best with few.
+    for (jobs, workers) in [
+        (1_000_000, 1),
+        (1_000_000, 2),
+        (1_000_000, WORKERS),
+        (100_000, 2),
+    ] {
+        Row::rate(
+            &format!("{jobs} empty jobs on {workers} worker(s)"),
+            "jobs/s",
+        )
+        .with("holdfast", || {
+            let scheduler = scheduler(workers);
+            empty_jobs(jobs, |tick| {
+                let job = scheduler.job(move |_| {
+                    tick.run();
+                    Ok(())
+                });
+                job.schedule().unwrap();
             })
-            .against("scheduled-thread-pool", 2.0, || {
-                let pool = ScheduledThreadPool::new(WORKERS);
-                empty_jobs(jobs, |tick| drop(pool.execute(move || tick.run())))
-            })
-            .run();
+        })
+        .against("scheduled-thread-pool", 2.0, || {
+            let pool = ScheduledThreadPool::new(workers);
+            empty_jobs(jobs, |tick| drop(pool.execute(move || tick.run())))
+        })
+        .run();
     }
     Row::cost("lateness of delayed jobs, p99", "µs")
         .with("holdfast", || {
-            let scheduler = scheduler();
+            let scheduler = scheduler(WORKERS);
             lateness(|delay, probe| {
                 let job = scheduler.job(move |_| {
                     probe();

@@ -303,7 +303,7 @@ impl<B> Board<B> {
             Place::Aside => {}
             Place::Line | Place::Timer | Place::Ready => self.stale += 1,
         }
-        if self.stale > self.len() + 64 {
+        if self.stale > (self.len() + 64).max(self.entries.len() / 8) {
             self.sweep();
         }
         Some(entry.body)
@@ -437,9 +437,16 @@ impl<B> Board<B> {
 
     fn sweep(&mut self) {
         let live = |ticket: &Ticket| is_live(&self.entries, *ticket);
-        for timers in &mut self.timers {
-            timers.retain(|Reverse((_, ticket))| live(ticket));
+        // Reading the entries in order is quicker than looking up each timer's.
+        let mut timers = std::mem::take(&mut self.timers).map(BinaryHeap::into_vec);
+        timers.iter_mut().for_each(Vec::clear);
+        for (slot, entry) in self.iter().filter(|(_, entry)| entry.place == Place::Timer) {
+            if let Some(Due(timeline, due)) = entry.due() {
+                let number = entry.ticket;
+                timers[timeline as usize].push(Reverse((due, Ticket { number, slot })));
+            }
         }
+        self.timers = timers.map(BinaryHeap::from);
         let lanes = self.lanes.iter_mut().flat_map(|lane| &mut lane.ready);
         let queues = lanes.chain(self.lines.values_mut());
         queues.for_each(|queue| queue.retain(live));
