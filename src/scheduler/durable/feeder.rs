@@ -198,7 +198,12 @@ impl Feeder {
         };
         let (recording, mut leases) = (!self.unrecorded.is_empty(), Vec::new());
         if recording || want.most > 0 {
+            let began = Instant::now();
             let exchanged = self.exchange(&want)?;
+            if !exchanged.leases.is_empty() {
+                // A slow store is not a stall of the workers.
+                self.last_progress += began.elapsed();
+            }
             if let Some(due) = exchanged.next_due {
                 let wait = Duration::from_micros(due.saturating_sub(want.now)).min(WALL_RECHECK);
                 let deadline = Duration::from_micros(now.on(Timeline::Monotonic)) + wait;

@@ -38,7 +38,7 @@ async fn main() -> Result<(), BoxDynError> {
     }
     drop(connections);
 
-    let config = Config::default().queue("numbers").batch_size(500);
+    let config = Config::default().queue("numbers").batch_size(workers);
     let mut backend = SqliteStorage::<usize>::new(&pool).with_config(config);
     let hints = Strategy::new()
         .stream(listener.ready_chunks(500))

@@ -17,6 +17,7 @@ const MOST_LEASES: usize = 10_000;
 /// What is handed back, in the procedure's terms.
 #[derive(Default)]
 pub(super) struct Returns<'a> {
+    /// Ids and fences, in order.
     removed: Vec<(u64, u64)>,
     changed: Vec<Changed<'a>>,
     executions: Vec<(u64, String)>,
@@ -38,6 +39,7 @@ struct Changed<'a> {
 pub(super) struct Removals {
     pub queue: Name,
     pub settled: Vec<Settlement>,
+    pub keep: usize,
 }
 
 /// The procedure's answer.
@@ -49,20 +51,20 @@ pub(super) struct Outcome {
 }
 
 impl<'a> Returns<'a> {
-    pub fn settling(settled: &'a [Settlement]) -> Self {
+    /// Executions that the history would not `keep` are left out.
+    pub fn settling(settled: &'a [Settlement], keep: usize) -> Self {
         let mut returns = Self::default();
+        let executions = (settled.iter()).filter_map(|one| Some((one.id, one.execution.as_ref()?)));
+        for (id, execution) in executions.rev().take(keep) {
+            let mut text = String::with_capacity(128);
+            execution.write_to(&mut text);
+            returns.executions.push((id, text));
+        }
+        returns.executions.reverse();
         for Settlement {
-            id,
-            fence,
-            settle,
-            execution,
+            id, fence, settle, ..
         } in settled
         {
-            if let Some(execution) = execution {
-                let mut text = String::with_capacity(128);
-                execution.write_to(&mut text);
-                returns.executions.push((*id, text));
-            }
             let change = |verb, notes| Changed {
                 verb,
                 id: *id,
@@ -91,6 +93,7 @@ impl<'a> Returns<'a> {
                 Settle::Note { notes } => change("note", Some(notes)),
             });
         }
+        returns.removed.sort_unstable();
         returns
     }
 
@@ -176,7 +179,7 @@ impl Request for Removals {
 
     fn commit(line: &Line, requests: &[Self]) -> Result<Vec<Vec<u64>>, Failure> {
         let send = |request: &Self| {
-            let returns = Returns::settling(&request.settled);
+            let returns = Returns::settling(&request.settled, request.keep);
             let outcome = returns.send(line, &request.queue, &Want::default(), false)?;
             Ok(outcome.refused)
         };

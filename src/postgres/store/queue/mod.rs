@@ -105,7 +105,12 @@ impl Jobs {
             next_due,
             refused,
             leased,
-        } = Returns::settling(settled).send(&self.exchanges, &self.reader.queue, want, prune)?;
+        } = Returns::settling(settled, want.history).send(
+            &self.exchanges,
+            &self.reader.queue,
+            want,
+            prune,
+        )?;
         self.record(settled, &refused);
         let mut jobs = match leased.is_empty() {
             true => Vec::new(),
@@ -241,6 +246,7 @@ impl Queue for Jobs {
         let removals = self.removals.start(Removals {
             queue: self.reader.queue.clone(),
             settled: removed.clone(),
+            keep: want.history,
         });
         let exchanged = self.settle_and_lease(&rest, want, prune);
         let refused = removals().inspect_err(|_| {

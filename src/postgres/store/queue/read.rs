@@ -60,18 +60,27 @@ impl Reader {
     }
 
     /// Those of the jobs that the session holds, each with its fence.
-    pub fn leased(&self, session: i64, ids: Vec<i64>) -> Result<Vec<(Job, u64)>, StoreError> {
+    pub fn leased(&self, session: i64, mut ids: Vec<i64>) -> Result<Vec<(Job, u64)>, StoreError> {
+        // One index scan for each stretch of ids. The offset keeps the planner from joining.
         let sql = format!(
-            "SELECT {COLUMNS}, fence FROM {{schema}}.jobs
-            WHERE queue = $1 AND id = ANY ($2) AND owner = $3"
+            "SELECT j.* FROM unnest($2, $3) AS r (first, last), LATERAL (
+                SELECT {COLUMNS}, fence FROM {{schema}}.jobs
+                WHERE queue = $1 AND id BETWEEN first AND last AND owner = $4
+                ORDER BY id OFFSET 0) j"
         );
+        ids.sort_unstable();
+        let stretches = Vec::from_iter(ids.chunk_by(|id, next| next - id == 1));
         let read = |row| {
             let mut row = Columns::of(row);
             let (mut job, _) = job(&mut row)?;
             job.standing = Standing::Running;
             Ok((job, row.number()?))
         };
-        let rows = self.select(&sql, |call| call.with(ids).with(session))?;
+        let rows = self.select(&sql, |call| {
+            (call.column(&stretches, |ids| ids[0]))
+                .column(&stretches, |ids| ids[ids.len() - 1])
+                .with(session)
+        })?;
         rows.iter().map(read).collect()
     }
 

@@ -89,12 +89,17 @@ BEGIN
         WHERE id = s.id AND queue = my_queue AND owner = me AND fence = s.fence;
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
+    -- Jobs that were added together mostly end together, and a stretch of ids is one index scan.
     WITH deleted AS (
-        DELETE FROM {schema}.jobs j USING unnest(removed, removed_fences) AS r (id, fence)
-        WHERE j.id = r.id AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
+        DELETE FROM {schema}.jobs j USING (
+            SELECT min(id) AS first, max(id) AS last, fence
+            FROM unnest(removed, removed_fences) WITH ORDINALITY AS r (id, fence, n)
+            GROUP BY id - n, fence) r
+        WHERE j.id BETWEEN r.first AND r.last
+            AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
         RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
-    IF gone <> removed THEN
+    IF cardinality(gone) <> cardinality(removed) THEN
         refused := refused || ARRAY(SELECT unnest(removed) EXCEPT ALL SELECT unnest(gone));
     END IF;
     RETURN refused;
