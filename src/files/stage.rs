@@ -15,6 +15,10 @@ use crate::fs::{self, Access, File, Link};
 
 const SET_ID: u32 = 0o6000;
 
+/// A thread writes so many files before it syncs them, so that neighbours share the writes of their
+/// folder and their inodes. All threads together keep 96 open; macOS allows 256.
+const MOST_TOGETHER: usize = 3;
+
 #[derive(Clone, Default)]
 pub(super) struct Recipe {
     /// Parents come before their children.
@@ -68,7 +72,21 @@ pub(super) fn stage(plan: &Plan, recipe: Recipe, watch: &mut Watch) -> Result<()
         .flat_map(|(_, file)| &file.parts)
         .map(len)
         .sum();
-    crew::run(files, crew::FOR_SYNCING, watch, total, write)?;
+    let together = (files.len() / (8 * crew::FOR_SYNCING)).clamp(1, MOST_TOGETHER);
+    let mut files = files.into_iter().peekable();
+    let few = || {
+        files
+            .peek()
+            .is_some()
+            .then(|| files.by_ref().take(together).collect())
+    };
+    crew::run(
+        std::iter::from_fn(few).collect(),
+        crew::FOR_SYNCING,
+        watch,
+        total,
+        write_few,
+    )?;
     crew::each(touched, |folder| {
         fs::sync_dir(&folder).doing("sync", &folder)
     })
@@ -81,15 +99,24 @@ fn len(part: &Part) -> u64 {
     }
 }
 
-fn write((Staged { at, path }, new): (Staged, NewFile), worker: &mut Worker) -> Result<()> {
-    let mut file = File::create_new(&at, access(new.mode)).doing("create", &path)?;
+fn write_few(few: Vec<(Staged, NewFile)>, worker: &mut Worker) -> Result<()> {
+    let files = few.iter().map(|(staged, new)| write(staged, new, worker));
+    let files = files.collect::<Result<Vec<_>>>()?;
+    for (file, (Staged { path, .. }, _)) in files.iter().zip(&few) {
+        file.sync_all().doing("sync", path)?;
+    }
+    Ok(())
+}
+
+fn write(Staged { at, path }: &Staged, new: &NewFile, worker: &mut Worker) -> Result<File> {
+    let mut file = File::create_new(at, access(new.mode)).doing("create", path)?;
     for part in &new.parts {
         match part {
-            Part::Disk(source) => copy(source, &mut file, &path, worker)?,
+            Part::Disk(source) => copy(source, &mut file, path, worker)?,
             Part::Given(content) => {
                 Output {
                     file: &mut file,
-                    path: &path,
+                    path,
                     worker,
                     failure: None,
                 }
@@ -97,8 +124,9 @@ fn write((Staged { at, path }, new): (Staged, NewFile), worker: &mut Worker) -> 
             }
         }
     }
-    set_permissions(&file, &new).doing("set the permissions of", &path)?;
-    file.sync_all().doing("sync", &path)
+    set_permissions(&file, new).doing("set the permissions of", path)?;
+    file.start_sync();
+    Ok(file)
 }
 
 fn copy(source: &Found, file: &mut File, path: &Path, worker: &mut Worker) -> Result<()> {

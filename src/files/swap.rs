@@ -88,11 +88,11 @@ impl Swap<'_> {
     fn fill_slots(
         &self,
         moves: &[Move],
-        should_move: impl Fn(&Move, Option<&fs::Metadata>) -> Result<bool>,
+        should_move: fn(&Move, Option<&fs::Metadata>) -> Result<bool>,
     ) -> Result<()> {
         let user = self.claim.user()?;
         for wave in waves(moves).rev() {
-            let folders = self.make(&wave, |planned, slot| {
+            let folders = self.make(&wave, move |planned, slot| {
                 let path = &planned.path;
                 if inspect(slot)?.is_some() {
                     return Ok(());
@@ -114,9 +114,9 @@ impl Swap<'_> {
         Ok(())
     }
 
-    fn empty_slots(&self, moves: &[Move], if_empty: impl Fn(&Move) -> Result<()>) -> Result<()> {
+    fn empty_slots(&self, moves: &[Move], if_empty: fn(&Move) -> Result<()>) -> Result<()> {
         for wave in waves(moves) {
-            let folders = self.make(&wave, |planned, slot| {
+            let folders = self.make(&wave, move |planned, slot| {
                 if inspect(slot)?.is_none() {
                     return if_empty(planned);
                 }
@@ -135,14 +135,20 @@ impl Swap<'_> {
     fn make(
         &self,
         wave: &[&Move],
-        make: impl Fn(&Move, &Path) -> Result<()>,
+        make: impl Fn(&Move, &Path) -> Result<()> + Send + Sync + 'static,
     ) -> Result<BTreeSet<PathBuf>> {
         let mut folders = BTreeSet::new();
-        for planned in wave {
+        let mut with_slot = |planned: &&Move| {
             let slot = self.plan.slot(&self.claim.id, planned.slot);
-            make(planned, &slot)?;
             folders.extend([parent(&slot).into(), parent(&planned.path).into()]);
-        }
+            (Move::clone(planned), slot)
+        };
+        // The system makes one change to a folder at a time, so each goes to one thread.
+        let by_folder = wave.chunk_by(|one, next| parent(&one.path) == parent(&next.path));
+        let by_folder = by_folder.map(|moves| Vec::from_iter(moves.iter().map(&mut with_slot)));
+        crew::map(by_folder, crew::for_reading(), move |moves| {
+            (moves.iter()).try_for_each(|(planned, slot)| make(planned, slot))
+        })?;
         Ok(folders)
     }
 }

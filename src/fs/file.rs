@@ -27,6 +27,7 @@ pub(super) trait Handle: Debug + Send + Sync {
     fn set_len(&self, len: u64) -> io::Result<()>;
     fn set_mode(&self, mode: u32) -> io::Result<()>;
     fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()>;
+    fn start_sync(&self) {}
     #[track_caller]
     fn sync(&self, with_metadata: bool) -> io::Result<()>;
     fn try_lock(&self) -> io::Result<bool>;
@@ -76,6 +77,10 @@ impl Handle for std::fs::File {
 
     fn set_owner(&self, user: Option<u32>, group: u32) -> io::Result<()> {
         platform::set_owner(self, user, group)
+    }
+
+    fn start_sync(&self) {
+        platform::start_sync(self);
     }
 
     fn sync(&self, with_metadata: bool) -> io::Result<()> {
@@ -171,6 +176,11 @@ impl File {
     /// Writes all of `bytes`. After an error, any part of them may have been written.
     pub fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.handle.write_all_at(bytes, offset)
+    }
+
+    /// Has the system begin to write the content out, if it takes such hints. It promises nothing.
+    pub fn start_sync(&self) {
+        self.handle.start_sync();
     }
 
     /// Makes the content and the length durable, but not the file's name in its folder.

@@ -46,7 +46,7 @@ pub(crate) fn is_foreign_folder(error: &io::Error) -> bool {
 mod shortcuts {
     use std::os::unix::fs::OpenOptionsExt;
 
-    use rustix::fs::{FallocateFlags, OFlags, fallocate};
+    use rustix::fs::{Advice, FallocateFlags, OFlags, fadvise, fallocate};
 
     use super::*;
 
@@ -54,6 +54,11 @@ mod shortcuts {
         let direct = OFlags::DIRECT.bits().cast_signed();
         let mut options = OpenOptions::new();
         options.write(true).custom_flags(direct).open(path).ok()
+    }
+
+    /// Asked to drop dirty pages, Linux starts to write them, and keeps them.
+    pub fn start_sync(file: &File) {
+        let _ = fadvise(file, 0, None, Advice::DontNeed);
     }
 
     pub fn allocate(file: &File, range: Range<u64>) -> io::Result<()> {
@@ -74,6 +79,8 @@ mod shortcuts {
     pub fn open_uncached(_: &Path) -> Option<File> {
         None
     }
+
+    pub fn start_sync(_: &File) {}
 
     pub fn allocate(_: &File, _: Range<u64>) -> io::Result<()> {
         Err(ErrorKind::Unsupported.into())

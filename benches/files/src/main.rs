@@ -32,9 +32,8 @@ fn build_example() -> PathBuf {
         "--release",
         "--example",
         "update_folder",
-        "--target-dir",
-        "target",
     ]);
+    cargo.args(["--target-dir", "target"]);
     run(cargo.current_dir(&project));
     project.join("target/release/examples/update_folder")
 }

@@ -14,8 +14,12 @@ use holdfast::{Journal, Scheduler};
 
 use crate::WORKERS;
 
-/// The async peers claim as many jobs at once as they may run, and their tasks are cheap.
-const PEER_TASKS: usize = 500;
+/// The async peers claim as many jobs at once as they may run. Each is at its best with about so many.
+const EFFECTUM_TASKS: u16 = 500;
+const APALIS_TASKS: usize = 100;
+
+/// apalis-sqlite slows down with every finished job that it keeps, so it is given few.
+const APALIS_JOBS: usize = 500;
 
 const NUMBER: Kind<usize> = Kind::new("number");
 
@@ -54,7 +58,7 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
     let (folder, ran) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let queue = Queue::new(&folder.path().join("jobs.db")).await.unwrap();
-        let worker = Worker::builder(&queue, ran.clone()).max_concurrency(PEER_TASKS as u16);
+        let worker = Worker::builder(&queue, ran.clone()).max_concurrency(EFFECTUM_TASKS);
         let worker = worker.jobs([JobRunner::builder("number", count).build()]);
         let worker = worker.build().await.unwrap();
         let start = std::time::Instant::now();
@@ -97,7 +101,7 @@ fn apalis(jobs: usize, batch: usize) -> f64 {
         "--",
     ]);
     let output = cargo
-        .args([jobs, batch, PEER_TASKS].map(|n| n.to_string()))
+        .args([jobs, batch, APALIS_TASKS].map(|n| n.to_string()))
         .output()
         .unwrap();
     assert!(
@@ -121,7 +125,7 @@ pub fn rows() {
         .with("holdfast", || holdfast(jobs, batch))
         .with("holdfast, ten times as many", || holdfast(10 * jobs, batch))
         .against("effectum", 10.0, || effectum(jobs, batch))
-        .against("apalis-sqlite", 2.0, || apalis(jobs, batch))
+        .against("apalis-sqlite", 2.0, || apalis(APALIS_JOBS, batch))
         .run();
     }
 }
