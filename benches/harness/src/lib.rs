@@ -2,6 +2,9 @@
 //!
 //! Arguments select rows by a part of their title. `ROUNDS` sets the number of turns.
 
+use std::fmt::Display;
+use std::path::Path;
+use std::process::Command;
 use std::time::Instant;
 
 /// One contender: does the work once, checks that it was done, and returns its figure.
@@ -12,6 +15,7 @@ pub struct Row<'a> {
     title: String,
     unit: &'static str,
     higher_is_better: bool,
+    rounds: usize,
     contenders: Vec<(String, Option<f64>, Measure<'a>)>,
 }
 
@@ -22,6 +26,7 @@ impl<'a> Row<'a> {
             title: title.to_owned(),
             unit,
             higher_is_better: true,
+            rounds: 7,
             contenders: Vec::new(),
         }
     }
@@ -32,6 +37,11 @@ impl<'a> Row<'a> {
             higher_is_better: false,
             ..Self::rate(title, unit)
         }
+    }
+
+    /// For a row that needs more turns than seven to settle, or is too slow for that many.
+    pub fn rounds(self, rounds: usize) -> Self {
+        Self { rounds, ..self }
     }
 
     /// Adds a contender that has no target.
@@ -53,7 +63,8 @@ impl<'a> Row<'a> {
         if !selected(&self.title) {
             return;
         }
-        let rounds = std::env::var("ROUNDS").map_or(7, |text| text.parse().expect("ROUNDS"));
+        let rounds =
+            std::env::var("ROUNDS").map_or(self.rounds, |text| text.parse().expect("ROUNDS"));
         let count = self.contenders.len();
         let mut figures = vec![Vec::new(); count];
         for round in 0..rounds {
@@ -102,6 +113,19 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
+}
+
+/// The figure that a peer in a package of its own prints last.
+pub fn figure_of(package: impl AsRef<Path>, arguments: &[&dyn Display]) -> f64 {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["run", "--quiet", "--release", "--manifest-path"]);
+    cargo.arg(package.as_ref().join("Cargo.toml")).arg("--");
+    cargo.args(arguments.iter().map(ToString::to_string));
+    let output = cargo.output().unwrap();
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{complaint}");
+    let printed = String::from_utf8(output.stdout).unwrap();
+    printed.lines().last().unwrap().parse().unwrap()
 }
 
 fn spread(mut figures: Vec<f64>) -> [f64; 3] {

@@ -3,7 +3,6 @@
 //! holdfast syncs before it acknowledges a job and before each attempt. effectum has no setting for
 //! that, and runs at its own `synchronous=NORMAL`; apalis-sqlite is set to `FULL`.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -90,30 +89,8 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
 }
 
 fn apalis(jobs: usize, batch: usize) -> f64 {
-    let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/apalis/Cargo.toml");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "run",
-        "--quiet",
-        "--release",
-        "--manifest-path",
-        manifest,
-        "--",
-    ]);
-    let output = cargo
-        .args([jobs, batch, APALIS_TASKS].map(|n| n.to_string()))
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    String::from_utf8(output.stdout)
-        .unwrap()
-        .trim()
-        .parse()
-        .unwrap()
+    let package = concat!(env!("CARGO_MANIFEST_DIR"), "/apalis");
+    harness::figure_of(package, &[&jobs, &batch, &APALIS_TASKS])
 }
 
 pub fn rows() {

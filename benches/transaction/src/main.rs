@@ -59,15 +59,18 @@ fn rate(runs: usize, callers: usize, run: impl Fn(usize) + Sync) -> f64 {
 
 fn main() {
     Row::rate("one caller", "durable runs/s")
+        .rounds(15)
         .with("holdfast", || ours::blocking(500, 1, false))
         .against("floor", 0.9, || logs::floor(500, 6))
         .with("holdfast's journal alone", || logs::journal(500, 1))
         .with("okaywal", || logs::okaywal(500, 1))
         .with("SQLite", || logs::sqlite(500, 1))
         .against("steno", 4.0, || sagas::steno(100, 1, true))
+        .with("duroxide", || sagas::duroxide(20))
         .run();
     ours::print_syncs();
     Row::rate("one caller, steps in a group", "durable runs/s")
+        .rounds(25)
         .with("holdfast", || ours::blocking(1500, 1, true))
         .against("floor", 0.9, || logs::floor(1500, 2))
         .run();

@@ -1,4 +1,4 @@
-//! steno, with the same five steps.
+//! steno and duroxide, with the same five steps.
 
 use std::fs::File;
 use std::io::Write;
@@ -106,4 +106,10 @@ pub fn steno(runs: usize, callers: usize, durable: bool) -> f64 {
     });
     runtime.block_on(Arc::into_inner(sec).unwrap().shutdown());
     runs as f64 / time
+}
+
+pub fn duroxide(runs: usize) -> f64 {
+    let package = concat!(env!("CARGO_MANIFEST_DIR"), "/duroxide");
+    let data = serde_json::to_string(&Order::new(0)).unwrap();
+    harness::figure_of(package, &[&runs, &data])
 }
