@@ -157,7 +157,10 @@ fn a_value_that_does_not_echo_is_left_to_the_parser() {
     impl TryFrom<u8> for Even {
         type Error = &'static str;
         fn try_from(number: u8) -> Result<Self, Self::Error> {
-            (number % 2 == 0).then_some(Self(number)).ok_or("odd")
+            number
+                .is_multiple_of(2)
+                .then_some(Self(number))
+                .ok_or("odd")
         }
     }
     #[derive(Serialize, Deserialize)]

@@ -14,6 +14,26 @@ const SAID: &str = "child says: ";
 /// How long a test waits for something that must happen, before it calls that a hang.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// The reading methods of a `Store` that wraps the one in this field.
+#[allow(unused_macros, reason = "as above")]
+macro_rules! reads_from {
+    ($field:tt) => {
+        fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
+            self.$field.read(key)
+        }
+
+        fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
+            self.$field.list(space)
+        }
+
+        fn spaces(&self) -> Result<Vec<String>, StoreError> {
+            self.$field.spaces()
+        }
+    };
+}
+#[allow(unused_imports, reason = "as above")]
+pub(crate) use reads_from;
+
 /// The next message, or a panic instead of a hang.
 #[track_caller]
 pub fn next<T>(channel: &Receiver<T>) -> T {

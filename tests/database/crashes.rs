@@ -88,17 +88,7 @@ fn ask_to_be_killed() {
 struct Fatal(Journal);
 
 impl Store for Fatal {
-    fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.0.read(key)
-    }
-
-    fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
-        self.0.list(space)
-    }
-
-    fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        self.0.spaces()
-    }
+    crate::common::reads_from!(0);
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
         point();

@@ -38,17 +38,7 @@ impl Unreliable {
 }
 
 impl Store for Unreliable {
-    fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.disk.read(key)
-    }
-
-    fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
-        self.disk.list(space)
-    }
-
-    fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        self.disk.spaces()
-    }
+    crate::common::reads_from!(disk);
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
         match self.writes_left.fetch_sub(1, SeqCst) {

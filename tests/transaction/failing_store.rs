@@ -119,17 +119,7 @@ fn a_store_that_panics_or_drops_a_write_leaves_nobody_waiting() {
 struct Leasing(MemoryStore, holdfast::StopToken);
 
 impl Store for Leasing {
-    fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.0.read(key)
-    }
-
-    fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
-        self.0.list(space)
-    }
-
-    fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        self.0.spaces()
-    }
+    crate::common::reads_from!(0);
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
         self.0.write(batch)

@@ -374,17 +374,7 @@ impl Tapped {
 }
 
 impl Store for Tapped {
-    fn read(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        self.0.read(key)
-    }
-
-    fn list(&self, space: &str) -> Result<Vec<(Key, Record)>, StoreError> {
-        self.0.list(space)
-    }
-
-    fn spaces(&self) -> Result<Vec<String>, StoreError> {
-        self.0.spaces()
-    }
+    crate::common::reads_from!(0);
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
         self.tap(&batch).and_then(|()| self.0.write(batch))

@@ -13,15 +13,12 @@ use fastrand::Rng;
 use self::model::{Op, Scenario, World};
 use super::name::Own;
 use super::{Changes, FileError, FileStep};
+use crate::fs::sim::setting;
 use crate::fs::sim::{Disk, Fault, Snapshot, SyncSite};
 use crate::journal::Journal;
 use crate::transaction::{Outcome, Recovery, Step, Transaction};
 
 const MODES: [Recovery; 3] = [Recovery::Continue, Recovery::Undo, Recovery::Restart];
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a number"))
-}
 
 fn states_wanted() -> u64 {
     setting(

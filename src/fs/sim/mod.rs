@@ -276,3 +276,8 @@ impl Luck {
         }
     }
 }
+
+/// A number from the environment, such as how many crash states to check.
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}

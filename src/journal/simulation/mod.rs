@@ -17,16 +17,12 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::policy::Policy;
 use super::{Journal, JournalError};
-use crate::fs::sim::{Disk, Fault};
+use crate::fs::sim::{Disk, Fault, setting};
 
 const FAULTS: [Fault; 3] = [Fault::Error, Fault::Full, Fault::Crash];
 
 fn disk(seed: u64) -> Disk {
     Disk::new(seed).with_sector([32, 128, 512][seed as usize % 3])
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
 /// Calls `scenario` with one seed after another, until it has checked its share of `CRASH_STATES`.
