@@ -11,7 +11,7 @@ use crate::sync::{Condvar, Mutex, MutexGuard, thread};
 /// The most that a thread reads or writes at a time.
 pub(super) const BUFFER: usize = 256 << 10;
 /// The most threads for work that waits for the disk.
-pub(super) const FOR_SYNCING: usize = 32;
+pub(super) const FOR_SYNCING: usize = 16;
 /// Fewer items than this do not pay for a thread.
 const ITEMS_PER_THREAD: usize = 8;
 const REPORT_EVERY: Duration = Duration::from_millis(50);

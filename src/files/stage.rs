@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::changes::Content;
 use super::crew::{self, Watch, Worker};
@@ -15,9 +16,27 @@ use crate::fs::{self, Access, File, Link};
 
 const SET_ID: u32 = 0o6000;
 
-/// A thread writes so many files before it syncs them, so that neighbours share the writes of their
-/// folder and their inodes. All threads together keep 96 open; macOS allows 256.
-const MOST_TOGETHER: usize = 3;
+/// A large change goes quicker with this many threads, each of which writes so many files before it
+/// syncs them: neighbours then share the writes of their folder and their inodes.
+const WIDE: (usize, usize) = (32, 3);
+
+/// That keeps 128 files open, so one change at a time does it, and only where 1,024 may be.
+static WIDE_IN_USE: AtomicBool = AtomicBool::new(false);
+
+struct Wide;
+
+impl Wide {
+    fn take(files: usize) -> Option<Self> {
+        let pays = files >= 8 * WIDE.0 * WIDE.1 && fs::most_open_files() >= 1024;
+        (pays && !WIDE_IN_USE.swap(true, Ordering::Relaxed)).then(|| Self)
+    }
+}
+
+impl Drop for Wide {
+    fn drop(&mut self) {
+        WIDE_IN_USE.store(false, Ordering::Relaxed);
+    }
+}
 
 #[derive(Clone, Default)]
 pub(super) struct Recipe {
@@ -72,7 +91,8 @@ pub(super) fn stage(plan: &Plan, recipe: Recipe, watch: &mut Watch) -> Result<()
         .flat_map(|(_, file)| &file.parts)
         .map(len)
         .sum();
-    let together = (files.len() / (8 * crew::FOR_SYNCING)).clamp(1, MOST_TOGETHER);
+    let wide = Wide::take(files.len());
+    let (threads, together) = wide.as_ref().map_or((crew::FOR_SYNCING, 1), |_| WIDE);
     let mut files = files.into_iter().peekable();
     let few = || {
         files
@@ -82,7 +102,7 @@ pub(super) fn stage(plan: &Plan, recipe: Recipe, watch: &mut Watch) -> Result<()
     };
     crew::run(
         std::iter::from_fn(few).collect(),
-        crew::FOR_SYNCING,
+        threads,
         watch,
         total,
         write_few,

@@ -24,7 +24,9 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 pub(crate) use file::{File, Lock};
-pub(crate) use platform::{REPLACES_OPEN_FILES, is_foreign_folder, is_in_use, nearest_mode};
+pub(crate) use platform::{
+    REPLACES_OPEN_FILES, is_foreign_folder, is_in_use, most_open_files, nearest_mode,
+};
 pub(crate) use uncached::Uncached;
 
 /// Who may use a new file or folder.

@@ -104,6 +104,12 @@ mod os {
         options
     }
 
+    /// How many files this process may have open.
+    pub fn most_open_files() -> u64 {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+        limit.current.unwrap_or(u64::MAX)
+    }
+
     pub fn dir_builder(access: Access) -> DirBuilder {
         let mut builder = DirBuilder::new();
         if access == Access::Owner {
@@ -225,6 +231,10 @@ mod os {
 
     pub fn options(_: Access) -> OpenOptions {
         OpenOptions::new()
+    }
+
+    pub fn most_open_files() -> u64 {
+        u64::MAX
     }
 
     pub fn dir_builder(_: Access) -> DirBuilder {

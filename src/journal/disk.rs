@@ -71,6 +71,9 @@ pub(super) struct Disk {
     excused: u64,
     /// Whether the segment may differ from the records in memory, so that nothing can be added.
     spoiled: bool,
+    /// Whether room could not be made since the last compaction. Callers who keep trying would
+    /// otherwise keep the journal from the rest in which it clears its dead lines.
+    cramped: bool,
     /// Whether the segment ends with the mark of a clean close.
     marked_closed: bool,
     // Last, so that it is released after the segment is closed.
@@ -121,6 +124,7 @@ impl Disk {
             number,
             excused: 0,
             spoiled: false,
+            cramped: false,
             marked_closed,
             _lock: lock,
         };
@@ -153,7 +157,7 @@ impl Disk {
 
     pub fn wants_compaction(&self, live: u64, at_rest: bool) -> bool {
         let needed = live + self.excused;
-        let most = match at_rest {
+        let most = match at_rest || self.cramped {
             true => self.policy.most_garbage_at_rest(needed),
             false => self.policy.most_garbage(needed),
         };
@@ -164,6 +168,7 @@ impl Disk {
     #[cold]
     pub fn compact(&mut self, records: &Table, at_rest: bool) -> Result<(), Fault> {
         // A spoiled segment may hold bytes past its end, which reusing it would not wipe.
+        let at_rest = at_rest | std::mem::take(&mut self.cramped);
         let reuse =
             !at_rest && !self.spoiled && self.policy.is_worth_reusing(self.segment.length());
         let spare = self.spare.take().filter(|_| reuse);
@@ -196,6 +201,7 @@ impl Disk {
         }
         let ample = room + self.policy.growth(self.segment.used());
         self.segment.grow(ample, self.filler()).or_else(|_| {
+            self.cramped = true;
             if self.spare.take().is_some() {
                 let _ = fs::remove_file(&self.folder.draft());
             }

@@ -5,8 +5,10 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::SchedulerError;
+use super::policy::Excuses;
 use crate::Retry;
 use crate::breaker::Breaker;
+use crate::sync::Mutex;
 
 /// The stable name of a kind of durable job, and the type of its payload.
 ///
@@ -59,6 +61,7 @@ pub(super) struct Known {
     pub settings: Settings,
     /// 0 for a kind with no limit and no breaker.
     pub lane: u16,
+    pub excuses: Mutex<Excuses>,
 }
 
 pub(super) struct Kinds {
@@ -83,6 +86,7 @@ impl Kinds {
                 name: name.into(),
                 settings,
                 lane,
+                excuses: Mutex::default(),
             });
             lanes.extend(own.then(|| known.clone()));
             all.insert(known.name.clone(), known);
@@ -106,8 +110,9 @@ impl Kinds {
         lanes.filter_map(|kind| Some((kind.lane, kind.settings.breaker.as_ref()?)))
     }
 
-    pub fn breaker_of(&self, lane: u16) -> Option<&Breaker> {
+    /// The kind that has this lane to itself, and its breaker.
+    pub fn breaker_of(&self, lane: u16) -> Option<(&Known, &Breaker)> {
         let kind = self.lanes.get(usize::from(lane).checked_sub(1)?)?;
-        kind.settings.breaker.as_ref()
+        Some((kind, kind.settings.breaker.as_ref()?))
     }
 }

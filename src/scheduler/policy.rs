@@ -22,13 +22,28 @@ pub(super) enum Attempt {
     FailedTrial(Witness),
     /// It failed like that again, though other calls have succeeded since, so the breaker was not
     /// told. It waits at least this long.
-    OnItsOwn(Duration),
+    OnItsOwn(Witness, Duration),
     /// The occurrence was missed, and nothing ran.
     Skipped,
 }
 
 /// The low bits of a breaker's count of successes.
 pub(super) type Witness = u32;
+
+/// Counts the jobs of a kind that have been found to fail on their own since the last success.
+#[derive(Default)]
+pub(super) struct Excuses(Witness, u8);
+
+impl Excuses {
+    /// When more than this fail in a row, it is an outage after all.
+    const MOST: u8 = 8;
+
+    pub fn take(&mut self, now: Witness) -> bool {
+        let taken = if self.0 == now { self.1 } else { 0 };
+        *self = Self(now, Self::MOST.min(taken + 1));
+        taken < Self::MOST
+    }
+}
 
 /// What the present occurrence of a job has used up.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,11 +73,14 @@ pub(super) enum Next {
 }
 
 impl Tally {
-    /// Whether a failure now would be the job's own: the dependency has served others since it last
-    /// failed this job.
-    pub fn is_on_its_own(&self, now: Witness) -> bool {
+    /// Whether a failure now is the job's own: the dependency has served others since it failed this
+    /// job before. `excuse` is asked at most once between two successes.
+    pub fn is_on_its_own(&self, now: Witness, excuse: impl FnOnce() -> bool) -> bool {
+        if self.outages == 0 || now == self.witness {
+            return self.on_its_own;
+        }
         // With no success at all, the count is of a process that has just started.
-        self.on_its_own || (self.outages > 0 && now != self.witness && now > 0)
+        (now > 0 || self.on_its_own) && excuse()
     }
 
     /// The policy's backoff, which no number of outages uses up.
@@ -84,7 +102,8 @@ impl Tally {
             Attempt::Succeeded | Attempt::Hopeless | Attempt::Skipped => None,
             Attempt::Snoozed(wait) => Some(wait),
             Attempt::FailedTrial(witness) => {
-                (self.witness, self.outages) = (witness, self.outages.max(1));
+                (self.witness, self.on_its_own) = (witness, false);
+                self.outages = self.outages.max(1);
                 return Next::Last;
             }
             Attempt::Failed => {
@@ -92,11 +111,11 @@ impl Tally {
                 retry.delay_after(self.failures)
             }
             Attempt::Outage(witness) => {
-                self.witness = witness;
+                (self.witness, self.on_its_own) = (witness, false);
                 self.count_outage(retry)
             }
-            Attempt::OnItsOwn(least) => {
-                self.on_its_own = true;
+            Attempt::OnItsOwn(witness, least) => {
+                (self.witness, self.on_its_own) = (witness, true);
                 self.count_outage(retry).max(Some(least))
             }
         };

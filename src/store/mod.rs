@@ -28,7 +28,8 @@ pub const MAX_RECORD_BYTES: usize = 64 << 20;
 /// The most bytes in either half of a [`Key`].
 pub const MAX_KEY_BYTES: usize = 1024;
 
-/// Told, once, how a submitted batch ended. It is quick and runs no user code.
+/// Told, once, how a submitted batch ended. It is quick, runs no user code, and never waits for
+/// another thread, which may be waiting for the store.
 pub type Completion = Box<dyn FnOnce(Result<(), StoreError>) + Send>;
 
 /// Keyed records with atomic, durable batches.

@@ -31,7 +31,7 @@ impl Key {
 
 /// What a store keeps under a key: three texts, split by how often they change.
 ///
-/// The library writes one line of RON in each. A store keeps any text exactly, and never parses it.
+/// The library writes compact RON in each. A store keeps any text exactly, and never parses it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Record {
     /// What is fixed at the start, such as a run's step ids.

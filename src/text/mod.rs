@@ -1,4 +1,4 @@
-//! Users' values as one line of RON, proven to read back.
+//! Users' values as compact RON, proven to read back.
 
 mod echo;
 mod tape;
@@ -42,8 +42,8 @@ pub(crate) fn write_escaped<T: Serialize + ?Sized>(value: &T) -> Result<String, 
     guarded(|| ron::to_string(value)).map_err(DataError::Write)
 }
 
-/// The value as RON, with no proof that it reads back. Strings stand as they are, unless that would
-/// put a control character in the line.
+/// The value as RON, with no proof that it reads back. Strings stand as they are, unless one has a
+/// control character. RON never escapes those in a `char`.
 pub(crate) fn write<T: Serialize + ?Sized>(value: &T) -> Result<String, DataError> {
     let compact = ron::ser::PrettyConfig::new()
         .separator("")

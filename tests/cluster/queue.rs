@@ -380,6 +380,31 @@ fn a_large_exchange_passes_serial_turns_names_stale_jobs_and_keeps_no_lease_if_i
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn stale_and_repeated_settlements_remove_none_of_the_jobs_between_them() {
+    // Each pair is a job, and how far its fence is off.
+    for (settled, left) in [
+        (&[(1, 0), (2, 1), (3, 0)][..], &[2, 4][..]),
+        (&[(1, 0), (2, 1), (2, 0), (4, 0)], &[3]),
+        (&[(1, 0), (1, 0), (3, 0)], &[2, 4]),
+    ] {
+        let jobs = queue(&open(&database()));
+        jobs.add(vec![job("a"); 4]).unwrap();
+        let fence = lease(&jobs, &["a"], 4)[0].fence;
+        let settled = settled.iter().map(|&(id, off)| Settlement {
+            id,
+            fence: fence - off,
+            settle: Settle::Remove,
+            execution: None,
+        });
+        jobs.exchange(&Vec::from_iter(settled), &want(&[], 0))
+            .unwrap();
+        let stored = jobs.list(0, 9).unwrap();
+        assert_eq!(Vec::from_iter(stored.iter().map(|job| job.id)), left);
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn imported_jobs_keep_their_ids_even_where_two_queues_share_them() {
     let store = open(&database());
     let [one, other] = ["one", "other"].map(|name| store.queue(name).unwrap().unwrap());

@@ -64,11 +64,23 @@ pub struct Child {
 impl Child {
     /// Call it on the test's own thread, whose name is the test's.
     pub fn spawn(argument: &str) -> Self {
+        Self::start(Command::new(std::env::current_exe().unwrap()), argument)
+    }
+
+    /// Whether the test passes in a child whose shell has first run `limits`.
+    pub fn passes_under(limits: &str, argument: &str) -> bool {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{limits}; exec \"$0\" \"$@\"")]);
+        shell.arg(std::env::current_exe().unwrap());
+        Self::start(shell, argument).hear().as_deref() == Some("passed")
+    }
+
+    fn start(mut command: Command, argument: &str) -> Self {
         let test = std::thread::current()
             .name()
             .expect("a test's thread")
             .to_owned();
-        let mut process = Command::new(std::env::current_exe().unwrap())
+        let mut process = command
             .args([
                 &test,
                 "--exact",

@@ -380,3 +380,23 @@ fn the_updater_says_when_it_could_not_delete_an_old_folder() {
         "{message}"
     );
 }
+
+#[test]
+fn a_large_change_lands_however_few_files_may_be_open() {
+    use crate::common::{Child, child_argument, say};
+
+    let it = Sandbox::with("");
+    for round in 0..2 {
+        let mut changes = Changes::new();
+        let path = |number| it.at(format!("{}/{number}", number / 20));
+        (0..1000).for_each(|number| _ = changes.write(path(number), format!("{}", number + round)));
+        it.apply(&changes);
+        let holds =
+            |number| fs::read_to_string(path(number)).unwrap().parse() == Ok(number + round);
+        assert!((0..1000).all(holds));
+    }
+    match child_argument() {
+        Some(_) => say("passed"),
+        None => assert!(Child::passes_under("ulimit -n 48", "")),
+    }
+}

@@ -84,3 +84,29 @@ fn a_line_of_any_length_is_refused_within_a_cap_on_memory() {
     let peak_kib: usize = child.hear().unwrap().parse().unwrap();
     assert!(peak_kib < 300 << 10, "{peak_kib} KiB");
 }
+
+#[cfg(unix)]
+#[test]
+fn a_journal_that_cannot_grow_clears_its_dead_lines_although_callers_keep_trying() {
+    use crate::common::{Child, child_argument, say};
+    use holdfast::store::{Reason, Write};
+
+    if let Some(folder) = child_argument() {
+        let journal = Journal::open(folder).unwrap();
+        let text = "x".repeat(40_000);
+        for id in 0..200 {
+            let start = || {
+                vec![Write::new(
+                    key(id % 20),
+                    Change::Put(Record::new("", "", &*text)),
+                    Reason::Start,
+                )]
+            };
+            assert!((0..3).any(|_| journal.write(start()).is_ok()), "write {id}");
+        }
+        return say("passed");
+    }
+    let folder = tempdir().unwrap();
+    let limits = "trap '' XFSZ; ulimit -f 6002";
+    assert!(Child::passes_under(limits, folder.path().to_str().unwrap()));
+}

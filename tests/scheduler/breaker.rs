@@ -148,6 +148,19 @@ fn once_others_have_succeeded_a_job_that_always_fails_no_longer_opens_the_breake
     assert_eq!(rig.breaker.snapshot().failures, 1);
 }
 
+fn many_jobs_that_fail_again_after_a_success_are_an_outage(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 1, 21);
+    (0..20).for_each(|number| rig.schedule(number, Priority::Medium));
+    rig.await_calls(20);
+    rig.breaker.permit().unwrap().success();
+    rig.clock.advance(SECOND);
+    rig.await_calls(40);
+    // Eight were excused, and the other twelve go on counting.
+    rig.clock.advance(SECOND);
+    rig.await_calls(49);
+    assert_eq!(rig.breaker.state(), BreakerState::Open);
+}
+
 fn a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes(
     store: Option<AnyStore>,
 ) {
@@ -254,6 +267,7 @@ of_both_sorts!(
     a_job_that_always_fails_does_not_hold_the_others_back,
     once_others_have_succeeded_a_job_that_always_fails_no_longer_opens_the_breaker,
     a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes,
+    many_jobs_that_fail_again_after_a_success_are_an_outage,
     counted_failures_back_off_and_a_permanent_error_is_not_counted,
     closing_the_breaker_by_hand_releases_the_jobs
 );

@@ -123,6 +123,7 @@ fn main() {
             let title = format!("update_folder, {size}, {what}");
             if harness::selected(&title) {
                 Row::cost(&title, "ms")
+                    .rounds(if files > FILES { 3 } else { 9 })
                     .with("holdfast", trees.timer("holdfast", changed, holdfast))
                     .against(
                         "rsync --checksum --fsync",
@@ -134,14 +135,18 @@ fn main() {
         }
     }
     Row::cost("files written in one change", "µs a file")
-        .with("1,000 files", || write(1000, 1))
-        .with("10,000 files", || write(10_000, 1))
-        .with("1 file", || write(1, 100))
+        .with("1,000 files", || write(1000, 200, 1))
+        .with("10,000 files", || write(10_000, 200, 1))
+        .with("1 file", || write(1, 200, 100))
+        .run();
+    Row::cost("large files written in one change", "µs a MB")
+        .with("10 of 10 MB", || write(10, 10_000_000, 1) / 10.0)
+        .with("10 of 1 MB", || write(10, 1_000_000, 1))
         .run();
 }
 
-/// Replaces `files` small files, twenty to a folder, `times` times over.
-fn write(files: usize, times: usize) -> f64 {
+/// Replaces `files` files of `bytes` each, twenty to a folder, `times` times over.
+fn write(files: usize, bytes: usize, times: usize) -> f64 {
     let home = tempfile::tempdir().unwrap();
     let journal = Journal::open(home.path().join("state")).unwrap();
     let save = files::transaction("save").store(journal).build().unwrap();
@@ -149,7 +154,7 @@ fn write(files: usize, times: usize) -> f64 {
     let save_all = |round: usize| {
         let mut changes = Changes::new();
         for number in 0..files {
-            changes.write(path(number), format!("{round:200}"));
+            changes.write(path(number), " ".repeat(bytes) + &round.to_string());
         }
         save.run(changes).into_result().unwrap();
     };

@@ -5,6 +5,7 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Instant;
 
 /// One contender: does the work once, checks that it was done, and returns its figure.
@@ -99,7 +100,22 @@ impl<'a> Row<'a> {
             }
             println!();
         }
+        let (syncs, units) = std::mem::take(&mut *SYNCS.lock().unwrap());
+        if units > 0 {
+            println!(
+                "  holdfast made {:.3} syncs for each",
+                syncs as f64 / units as f64
+            );
+        }
     }
+}
+
+static SYNCS: Mutex<(u64, usize)> = Mutex::new((0, 0));
+
+/// Notes that holdfast made so many syncs for so many runs or jobs of the present row.
+pub fn count_syncs(syncs: u64, units: usize) {
+    let mut sum = SYNCS.lock().unwrap();
+    *sum = (sum.0 + syncs, sum.1 + units);
 }
 
 /// Whether the command line asks for the row with this title.

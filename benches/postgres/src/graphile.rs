@@ -28,12 +28,19 @@ impl TaskHandler for Empty {
 }
 
 async fn worker(url: &str) -> Worker {
+    let queues: usize = std::env::var("QUEUES").map_or(1, |q| q.parse().unwrap());
     let options = WorkerOptions::default()
         .database_url(url)
         .concurrency(500)
+        // It asks for 100, but four processes share the server's 300.
+        .max_pg_conn(70)
         .poll_interval(Duration::from_millis(5))
         .complete_job_batch_delay(Duration::from_millis(5))
-        .local_queue(LocalQueueConfig::default().with_size(5000))
+        .local_queue(
+            LocalQueueConfig::default()
+                .with_size(5000 / queues)
+                .with_queue_count(queues),
+        )
         .define_job::<Empty>();
     options.init().await.unwrap()
 }

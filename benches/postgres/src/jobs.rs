@@ -16,7 +16,10 @@ pub static DONE: AtomicUsize = AtomicUsize::new(0);
 pub fn drain(processes: usize) -> f64 {
     let database = Database::new();
     schedule(&database.0, JOBS);
-    time_draining(&database, "jobs", processes, "holdfast.jobs")
+    let before = database.syncs();
+    let rate = time_draining(&database, "jobs", processes, "holdfast.jobs");
+    harness::count_syncs(database.syncs() - before, JOBS);
+    rate
 }
 
 pub fn schedule(url: &str, jobs: usize) {

@@ -24,10 +24,10 @@ const NUMBER: Kind<usize> = Kind::new("number");
 
 fn holdfast(jobs: usize, batch: usize) -> f64 {
     let (folder, ran) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)));
-    let counter = ran.clone();
+    let (counter, journal) = (ran.clone(), Journal::open(folder.path()).unwrap());
     let scheduler = Scheduler::builder()
         .workers(WORKERS)
-        .store(Journal::open(folder.path()).unwrap())
+        .store(journal.clone())
         .handle(&NUMBER, move |_, _| {
             counter.fetch_add(1, Relaxed);
             Ok(())
@@ -44,6 +44,9 @@ fn holdfast(jobs: usize, batch: usize) -> f64 {
         (ran.load(Relaxed), scheduler.snapshot().unwrap().len()),
         (jobs, 0)
     );
+    let syncs = journal.stats().syncs + 2 * journal.stats().compactions;
+    assert!(syncs as usize > jobs / batch, "a sync was left out");
+    harness::count_syncs(syncs, jobs);
     jobs as f64 / time
 }
 

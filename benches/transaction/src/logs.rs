@@ -1,7 +1,8 @@
 //! Logs that are given a run's six records as ready bytes, with no engine above them.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use holdfast::Journal;
@@ -16,19 +17,45 @@ fn record() -> String {
     ron::to_string(&Order::new(0)).unwrap()
 }
 
-/// Overwrites a filled file and syncs: the least that a durable record can cost.
-pub fn floor(runs: usize, syncs: usize) -> f64 {
-    let (folder, record) = (tempdir().unwrap(), record());
-    let file = File::create(folder.path().join("floor")).unwrap();
+pub fn filled(path: &Path, bytes: usize) -> File {
+    let file = File::create(path).unwrap();
     // A page at a time: a file that was filled in larger writes can be slower to overwrite.
-    for offset in (0..runs * syncs * record.len()).step_by(4096) {
+    for offset in (0..bytes).step_by(4096) {
         file.write_all_at(&[b'\n'; 4096], offset as u64).unwrap();
     }
     file.sync_all().unwrap();
+    file
+}
+
+/// Overwrites a filled file and syncs.
+pub fn floor(runs: usize, syncs: usize) -> f64 {
+    let (folder, record) = (tempdir().unwrap(), record());
+    let file = filled(&folder.path().join("floor"), runs * syncs * record.len());
     rate(runs, 1, |run| {
         for index in run * syncs..(run + 1) * syncs {
             let offset = (index * record.len()) as u64;
             file.write_all_at(record.as_bytes(), offset).unwrap();
+            file.sync_data().unwrap();
+        }
+    })
+}
+
+/// The same past the page cache, as holdfast writes on Linux: the least that a record can cost.
+pub fn direct_floor(runs: usize, syncs: usize) -> f64 {
+    #[repr(align(4096))]
+    struct Block([u8; 4096]);
+    let (folder, length, block) = (tempdir().unwrap(), record().len(), Block([b'x'; 4096]));
+    let path = folder.path().join("floor");
+    filled(&path, runs * syncs * length);
+    let file = File::options()
+        .write(true)
+        .custom_flags(libc::O_DIRECT)
+        .open(path)
+        .unwrap();
+    rate(runs, 1, |run| {
+        for index in run * syncs..(run + 1) * syncs {
+            let offset = index * length / 4096 * 4096;
+            file.write_all_at(&block.0, offset as u64).unwrap();
             file.sync_data().unwrap();
         }
     })

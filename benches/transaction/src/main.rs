@@ -12,6 +12,7 @@ use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use harness::{Row, seconds};
+use sagas::Keep;
 use serde::{Deserialize, Serialize};
 
 const STEPS: [&str; 5] = ["reserve", "charge", "pack", "ship", "notify"];
@@ -62,35 +63,39 @@ fn main() {
         .rounds(15)
         .with("holdfast", || ours::blocking(500, 1, false))
         .against("floor", 0.9, || logs::floor(500, 6))
+        .with("direct floor", || logs::direct_floor(500, 6))
         .with("holdfast's journal alone", || logs::journal(500, 1))
         .with("okaywal", || logs::okaywal(500, 1))
         .with("SQLite", || logs::sqlite(500, 1))
-        .against("steno", 4.0, || sagas::steno(100, 1, true))
+        .against("steno", 4.0, || sagas::steno(100, 1, Keep::Appending))
+        .with("steno, overwriting", || {
+            sagas::steno(100, 1, Keep::Overwriting)
+        })
         .with("duroxide", || sagas::duroxide(20))
         .run();
-    ours::print_syncs();
     Row::rate("one caller, steps in a group", "durable runs/s")
         .rounds(25)
         .with("holdfast", || ours::blocking(1500, 1, true))
         .against("floor", 0.9, || logs::floor(1500, 2))
+        .with("direct floor", || logs::direct_floor(1500, 2))
         .run();
-    ours::print_syncs();
     Row::rate("64 blocking callers", "durable runs/s")
         .with("holdfast", || ours::blocking(12_000, 64, false))
         .with("holdfast's journal alone", || logs::journal(12_000, 64))
         .against("okaywal", 2.0, || logs::okaywal(6000, 64))
         .with("SQLite", || logs::sqlite(500, 64))
-        .against("steno", 20.0, || sagas::steno(320, 64, true))
+        .against("steno", 20.0, || sagas::steno(320, 64, Keep::Appending))
+        .with("steno, overwriting", || {
+            sagas::steno(320, 64, Keep::Overwriting)
+        })
         .run();
-    ours::print_syncs();
     Row::rate("1,000 callback runs in flight", "durable runs/s")
         .with("holdfast", || ours::callbacks(30_000, 1000))
         .against("okaywal, 64 callers", 4.0, || logs::okaywal(6000, 64))
         .run();
-    ours::print_syncs();
     Row::rate("no store, one caller", "runs/s")
         .with("holdfast", || ours::without_store(300_000))
-        .against("steno", 100.0, || sagas::steno(2000, 1, false))
+        .against("steno", 100.0, || sagas::steno(2000, 1, Keep::InMemory))
         .run();
     scale::opening();
     scale::large_and_many();

@@ -1,6 +1,6 @@
 //! holdfast's runs.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
 use holdfast::store::Store;
@@ -8,10 +8,6 @@ use holdfast::{Journal, Outcome, Report, Step, Transaction};
 use tempfile::tempdir;
 
 use crate::{Order, STEPS, rate};
-
-/// The syncs and runs since `print_syncs` was last called.
-static SYNCS: AtomicU64 = AtomicU64::new(0);
-static RUNS: AtomicU64 = AtomicU64::new(0);
 
 pub fn steps() -> [Step<Order>; 5] {
     STEPS.map(|name| {
@@ -42,26 +38,17 @@ fn on_a_journal(runs: usize, measure: impl FnOnce(&Journal) -> f64) -> f64 {
     let figure = measure(&journal);
     assert!(journal.spaces().unwrap().is_empty());
     let stats = journal.stats();
-    SYNCS.fetch_add(stats.syncs + 2 * stats.compactions, Relaxed);
-    RUNS.fetch_add(runs as u64, Relaxed);
+    harness::count_syncs(stats.syncs + 2 * stats.compactions, runs);
     figure
-}
-
-/// Says how many syncs the row that has just run took.
-pub fn print_syncs() {
-    let (syncs, runs) = (SYNCS.swap(0, Relaxed), RUNS.swap(0, Relaxed));
-    if runs > 0 {
-        println!(
-            "  holdfast made {:.3} syncs a run",
-            syncs as f64 / runs as f64
-        );
-    }
 }
 
 pub fn blocking(runs: usize, callers: usize, grouped: bool) -> f64 {
     on_a_journal(runs, |journal| {
         let checkout = checkout(journal, grouped);
-        rate(runs, callers, |id| check(checkout.run(Order::new(id))))
+        let rate = rate(runs, callers, |id| check(checkout.run(Order::new(id))));
+        let least = runs * if grouped { 2 } else { 6 } / callers;
+        assert!(journal.stats().syncs >= least as u64, "a sync was left out");
+        rate
     })
 }
 

@@ -1,8 +1,9 @@
 //! steno and duroxide, with the same five steps.
 
 use std::fs::File;
-use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use steno::{
     ActionContext, ActionError, ActionRegistry, DagBuilder, InMemorySecStore, Node,
@@ -19,14 +20,27 @@ impl SagaType for Checkout {
     type ExecContextType = ();
 }
 
-/// Appends and syncs each event, on tokio's blocking threads so that sagas' syncs can overlap.
+/// What steno is given to keep its events in.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Keep {
+    InMemory,
+    Appending,
+    /// Over a filled file, so that a sync changes no metadata.
+    Overwriting,
+}
+
+/// Writes and syncs each event, on tokio's blocking threads so that sagas' syncs can overlap.
 #[derive(Debug)]
-struct SyncingStore(Arc<File>);
+struct SyncingStore(Arc<File>, AtomicU64);
 
 impl SyncingStore {
     async fn append(&self, event: &impl serde::Serialize) {
         let (file, bytes) = (self.0.clone(), serde_json::to_vec(event).unwrap());
-        let append = move || (&*file).write_all(&bytes).and_then(|()| file.sync_data());
+        let offset = self.1.fetch_add(bytes.len() as u64, Relaxed);
+        let append = move || {
+            file.write_all_at(&bytes, offset)
+                .and_then(|()| file.sync_data())
+        };
         tokio::task::spawn_blocking(append).await.unwrap().unwrap();
     }
 }
@@ -56,14 +70,17 @@ async fn step<const N: usize>(cx: ActionContext<Checkout>) -> Result<Order, Acti
     Ok(order)
 }
 
-pub fn steno(runs: usize, callers: usize, durable: bool) -> f64 {
+pub fn steno(runs: usize, callers: usize, keep: Keep) -> f64 {
     let folder = tempfile::tempdir().unwrap();
-    let store: Arc<dyn SecStore> = if durable {
-        let path = folder.path().join("events");
-        let file = File::options().create(true).append(true).open(path);
-        Arc::new(SyncingStore(Arc::new(file.unwrap())))
+    let room = if keep == Keep::Overwriting {
+        runs * 8192
     } else {
-        Arc::new(InMemorySecStore::new())
+        0
+    };
+    let file = crate::logs::filled(&folder.path().join("events"), room);
+    let store: Arc<dyn SecStore> = match keep {
+        Keep::InMemory => Arc::new(InMemorySecStore::new()),
+        _ => Arc::new(SyncingStore(Arc::new(file), AtomicU64::new(0))),
     };
     let actions = [
         steno::new_action_noop_undo(STEPS[0], step::<0>),

@@ -1,7 +1,7 @@
 //! The ways to run steps. Each gives a closure that does one run, and checks that it was done.
 
 use holdfast::executor::{PinnedThread, Pool};
-use holdfast::transaction::Context;
+use holdfast::transaction::{Builder, Context};
 use holdfast::{BoxError, Outcome, Report, Saga, Step, Transaction};
 
 use crate::stores::Place;
@@ -22,15 +22,16 @@ impl Data {
 }
 
 /// Takes the bytes of data.
-type Run = Box<dyn Fn(usize)>;
+pub type Run = Box<dyn Fn(usize) + Sync>;
 type Prepare = fn(&Place, usize) -> Run;
 
-pub const INTERFACES: [(&str, Prepare); 6] = [
+pub const INTERFACES: [(&str, Prepare); 7] = [
     ("blocking", blocking),
     ("callback", callback),
     ("executors", executors),
     ("saga", saga),
     ("merged", merged),
+    ("merged singly", merged_singly),
     ("undone", undone),
 ];
 
@@ -43,11 +44,11 @@ pub fn steps(count: usize) -> impl Iterator<Item = Step<Data, usize>> {
     (0..count).map(|id| Step::new(id, tally))
 }
 
-pub fn count(report: Report<Data>, calls: usize) {
+fn count(report: Report<Data>, calls: usize) {
     assert_eq!(report.into_result().unwrap().calls, calls);
 }
 
-fn run_to_end<I: 'static>(transaction: Transaction<Data, I>, calls: usize) -> Run {
+fn run_to_end<I: Send + Sync + 'static>(transaction: Transaction<Data, I>, calls: usize) -> Run {
     Box::new(move |bytes| count(transaction.run(Data::new(bytes)), calls))
 }
 
@@ -102,6 +103,22 @@ fn merged(place: &Place, size: usize) -> Run {
             .merge(&inner, |id| id + 1, |data| data)
             .build()
             .unwrap(),
+        size,
+    )
+}
+
+/// Each step comes from a merge of its own, two deep.
+fn merged_singly(place: &Place, size: usize) -> Run {
+    let inner = Transaction::builder("inner")
+        .steps(steps(1))
+        .build()
+        .unwrap();
+    let middle = Transaction::builder("middle").merge(&inner, |id| *id, |data: &mut Data| data);
+    let middle = middle.build().unwrap();
+    let merge =
+        |builder: Builder<Data, usize>, id| builder.merge(&middle, move |_| id, |data| data);
+    run_to_end(
+        (0..size).fold(place.builder(), merge).build().unwrap(),
         size,
     )
 }

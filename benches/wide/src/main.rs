@@ -1,147 +1,157 @@
-//! How transactions' costs grow, through each interface and on each store. Every figure is a cost
-//! for one unit of work, so a row that rises to the right grows faster than its work.
+//! How costs grow, through each interface and on each store. Every figure is a cost for one unit of
+//! work, so a line that rises to the right grows faster than its work.
 
+mod command;
 mod interfaces;
+mod jobs;
 #[path = "../../../tests/common/postgres.rs"]
 mod server;
 mod stores;
+mod table;
 
-use std::process::{Command, Stdio};
+use harness::seconds;
+use holdfast::{Outcome, Recovery, Step, Transaction};
 
-use harness::{seconds, selected};
-use holdfast::{Recovery, Step};
-
-use interfaces::{Data, INTERFACES, blocking, count, steps};
+use interfaces::{Data, INTERFACES, Run, steps};
 use stores::{Place, STORES};
+use table::{peak_bytes, table};
 
-/// Prints a table with a line for each name. Each figure is the best of three.
-fn table(title: &str, sizes: &[usize], names: &[String], measure: impl Fn(usize, usize) -> f64) {
-    if !selected(title) {
-        return;
-    }
-    println!(
-        "\n{title}\n  {:<24}{}",
-        "",
-        sizes
-            .iter()
-            .map(|size| format!("{size:>11}"))
-            .collect::<String>()
-    );
-    for (line, name) in names.iter().enumerate() {
-        let best = |size: &usize| {
-            (0..3)
-                .map(|_| measure(line, *size))
-                .fold(f64::MAX, f64::min)
-        };
-        println!(
-            "  {name:<24}{}",
-            sizes
-                .iter()
-                .map(|size| format!("{:>11.2}", best(size)))
-                .collect::<String>()
-        );
-    }
+const STEPS: [usize; 4] = [1, 10, 100, 1000];
+const BYTES: [usize; 4] = [100, 10_000, 1_000_000, 10_000_000];
+const THREADS: [usize; 5] = [1, 4, 16, 64, 256];
+
+fn on_threads(threads: usize, work: impl Fn() + Sync) {
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(&work))));
 }
 
-/// Leaves this many runs in the store, stuck in an undo that works when it is recovered.
-fn stuck_runs(place: &Place, runs: usize) -> holdfast::Transaction<Data, usize> {
-    let failing = Step::new(0, |_: &mut Data, _| Err("no".into()));
-    let failing = failing.undo(|_, cx| {
-        if cx.is_recovered() {
-            Ok(())
-        } else {
-            Err("not yet".into())
-        }
-    });
-    let transaction = place.builder().step(failing).build().unwrap();
-    let handles: Vec<_> = (0..runs)
-        .map(|_| transaction.start(Data::new(100), drop))
-        .collect();
-    assert!(
-        handles
-            .iter()
-            .all(|run| run.wait() == holdfast::Outcome::Stuck)
-    );
+/// Leaves runs of `size` steps in the store, stuck in their first undo, which works when recovered.
+fn stuck_runs(place: &Place, runs: usize, size: usize, bytes: usize) -> Transaction<Data, usize> {
+    let failing = Step::new(size, |_: &mut Data, _| Err("no".into()));
+    let failing = failing.undo(|_, cx| cx.is_recovered().then_some(()).ok_or("not yet".into()));
+    let before = steps(size - 1).map(|step| step.undo(|_, _| Ok(())));
+    let transaction = place.builder().steps(before).step(failing).build().unwrap();
+    let handles = Vec::from_iter((0..runs).map(|_| transaction.start(Data::new(bytes), drop)));
+    assert!(handles.iter().all(|run| run.wait() == Outcome::Stuck));
     transaction
 }
 
+/// The seconds that it takes to recover such runs.
+fn recovering(store: &str, runs: usize, size: usize, bytes: usize) -> f64 {
+    let (place, mut reports) = (Place::new(store), Vec::new());
+    let transaction = stuck_runs(&place, runs, size, bytes);
+    let time = seconds(|| reports = transaction.recover(Recovery::Continue).unwrap());
+    let undone = reports
+        .iter()
+        .filter(|report| report.outcome() == Outcome::Failed);
+    assert_eq!(
+        (undone.count(), transaction.runs().unwrap().len()),
+        (runs, 0)
+    );
+    time
+}
+
+/// A table with a line for each store and interface. `measure` gets a transaction of so many steps
+/// as `size_of` says, which has run once.
+fn by_interface(
+    title: &str,
+    sizes: &[usize],
+    size_of: fn(usize) -> usize,
+    measure: impl Fn(&Place, Run, usize) -> f64,
+) {
+    let lines = Vec::from_iter(
+        STORES
+            .iter()
+            .flat_map(|store| INTERFACES.map(|way| (*store, way))),
+    );
+    let names = Vec::from_iter(
+        lines
+            .iter()
+            .map(|(store, (way, _))| format!("{store}, {way}")),
+    );
+    table(title, sizes, &names, |line, size| {
+        let (place, (_, prepare)) = (Place::new(lines[line].0), lines[line].1);
+        let run = prepare(&place, size_of(size));
+        run(100);
+        measure(&place, run, size)
+    });
+}
+
 fn main() {
-    let stores = STORES.map(str::to_owned);
-    let pairs: Vec<_> = STORES
-        .iter()
-        .flat_map(|store| INTERFACES.map(|interface| (*store, interface)))
-        .collect();
-    let names: Vec<_> = pairs
-        .iter()
-        .map(|(store, (interface, _))| format!("{store}, {interface}"))
-        .collect();
-    table(
+    by_interface(
         "µs a step, by steps in a run",
-        &[1, 10, 100, 1000],
-        &names,
-        |line, steps| {
-            let (store, (_, prepare)) = pairs[line];
-            let place = Place::new(store);
-            let (run, runs) = (prepare(&place, steps), (place.effort() / steps).max(1));
+        &STEPS,
+        |steps| steps,
+        |place, run, steps| {
+            let runs = (place.effort() / steps).max(1);
             seconds(|| (0..runs).for_each(|_| run(100))) * 1e6 / (runs * steps) as f64
         },
     );
-
-    table(
+    by_interface(
         "µs a run of 2 steps and each KB, by bytes of data",
-        &[100, 10_000, 1_000_000, 10_000_000],
-        &stores[1..],
-        |line, bytes| {
-            let place = Place::new(STORES[line + 1]);
-            let (run, runs) = (blocking(&place, 2), (1_000_000 / bytes).clamp(1, 100));
+        &BYTES,
+        |_| 2,
+        |_, run, bytes| {
+            let runs = (1_000_000 / bytes).clamp(1, 50);
             seconds(|| (0..runs).for_each(|_| run(bytes))) * 1e9 / (runs * bytes) as f64
         },
     );
-
-    table(
+    by_interface(
         "µs a run of 5 steps, by threads",
-        &[1, 4, 16, 64, 256],
-        &stores,
-        |line, threads| {
-            let place = Place::new(STORES[line]);
-            let transaction = place.builder().steps(steps(5)).build().unwrap();
-            let each = (place.effort() / 5 / threads).max(8);
-            let caller = || (0..each).for_each(|_| count(transaction.run(Data::new(100)), 5));
-            let time = seconds(|| {
-                std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(caller))))
-            });
+        &THREADS,
+        |_| 5,
+        |place, run, threads| {
+            let each = (place.effort() / 5 / threads).max(4);
+            let time = seconds(|| on_threads(threads, || (0..each).for_each(|_| run(100))));
             time * 1e6 / (each * threads) as f64
         },
     );
 
+    let stores = Vec::from_iter(STORES[1..].iter().map(ToString::to_string));
     table(
         "µs a recovered run, by runs",
         &[20, 200, 2000],
-        &stores[1..],
-        |line, runs| {
-            let place = Place::new(STORES[line + 1]);
-            let transaction = stuck_runs(&place, runs);
-            seconds(|| assert_eq!(transaction.recover(Recovery::Continue).unwrap().len(), runs))
-                * 1e6
-                / runs as f64
-        },
+        &stores,
+        |line, runs| recovering(&stores[line], runs, 1, 100) * 1e6 / runs as f64,
+    );
+    table(
+        "µs a step of a recovered run, by steps",
+        &STEPS,
+        &stores,
+        |line, steps| recovering(&stores[line], 1, steps, 100) * 1e6 / steps as f64,
+    );
+    table(
+        "µs for each KB of a recovered run, by bytes",
+        &BYTES,
+        &stores,
+        |line, bytes| recovering(&stores[line], 1, 2, bytes) * 1e9 / bytes as f64,
     );
 
+    let peak = |line: usize, steps: usize, bytes: usize, threads: usize| {
+        let place = Place::new(&stores[line]);
+        peak_bytes(|| {
+            let run = interfaces::blocking(&place, steps);
+            on_threads(threads, || run(bytes));
+        })
+    };
     table(
-        "µs a run that the command lists, by runs",
-        &[300, 3000, 30_000],
-        &stores[2..],
-        |line, runs| {
-            let place = Place::new(STORES[line + 2]);
-            let _app = stuck_runs(&place, runs);
-            let mut list =
-                Command::new(std::env::var_os("HOLDFAST").expect("HOLDFAST names the command"));
-            list.args(["list", "runs", &place.address])
-                .stderr(Stdio::inherit());
-            let lines = |output: std::process::Output| {
-                output.stdout.iter().filter(|byte| **byte == b'\n').count()
-            };
-            seconds(|| assert_eq!(lines(list.output().unwrap()), runs + 1)) * 1e6 / runs as f64
-        },
+        "peak bytes a step, by steps",
+        &STEPS,
+        &stores,
+        |line, steps| peak(line, steps, 100, 1) / steps as f64,
     );
+    table(
+        "peak bytes for each byte of data, by bytes",
+        &BYTES,
+        &stores,
+        |line, bytes| peak(line, 2, bytes, 1) / bytes as f64,
+    );
+    table(
+        "peak bytes a thread, by threads",
+        &THREADS,
+        &stores,
+        |line, threads| peak(line, 20, 100, threads) / threads as f64,
+    );
+
+    jobs::tables();
+    command::tables();
 }

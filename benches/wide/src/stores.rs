@@ -4,13 +4,14 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use holdfast::postgres::{Postgres, PostgresStore};
+use holdfast::scheduler::SchedulerBuilder;
 use holdfast::sqlite::SqliteStore;
 use holdfast::store::{MemoryStore, Store};
 use holdfast::transaction::Builder;
-use holdfast::{Journal, Transaction};
+use holdfast::{Journal, Scheduler, Transaction};
 
 use crate::interfaces::Data;
-use crate::server::Server;
+use crate::server::{Server, client};
 
 pub const STORES: [&str; 5] = ["no store", "memory", "journal", "SQLite", "PostgreSQL"];
 
@@ -54,6 +55,10 @@ impl Place {
         self.give_store(Transaction::builder("wide"))
     }
 
+    pub fn scheduler(&self) -> SchedulerBuilder {
+        Scheduler::builder().store(self.store.clone().expect("a store"))
+    }
+
     pub fn give_store<I>(&self, builder: Builder<Data, I>) -> Builder<Data, I>
     where
         I: serde::Serialize + PartialEq + Debug + Send + Sync + 'static,
@@ -61,5 +66,21 @@ impl Place {
         self.store
             .iter()
             .fold(builder, |builder, store| builder.store(store.clone()))
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if let Some((_, name)) = self
+            .address
+            .strip_prefix("postgres")
+            .and_then(|url| url.rsplit_once('/'))
+        {
+            self.store = None;
+            let mut admin = client(&Server::shared().url("postgres"));
+            admin
+                .batch_execute(&format!("DROP DATABASE {name} WITH (FORCE)"))
+                .unwrap();
+        }
     }
 }

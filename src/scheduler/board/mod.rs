@@ -310,12 +310,16 @@ impl<B> Board<B> {
     }
 
     pub fn set_paused(&mut self, slot: Slot, paused: bool) {
-        let place = self.change(slot, |entry| {
+        let (place, lane, number) = self.change(slot, |entry| {
             entry.paused = paused;
-            entry.place
+            (entry.place, usize::from(entry.lane), entry.ticket)
         });
         if place == Place::Aside && !paused {
             self.make_ready(slot);
+            let mut lowered = self.lanes[lane].lowered.iter_mut();
+            if let Some((ticket, _)) = lowered.find(|(ticket, _)| ticket.number == number) {
+                ticket.number = self.tickets;
+            }
         }
     }
 

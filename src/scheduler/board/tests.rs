@@ -230,3 +230,58 @@ fn the_board_agrees_with_a_plain_list() {
         assert_eq!((board.len(), board.lines.len()), (0, 0), "seed {seed}");
     }
 }
+
+fn ready(board: &mut Board<u32>, id: u32, priority: Priority) -> Slot {
+    let turn = Turn {
+        priority,
+        ..Turn::default()
+    };
+    board.insert(id, Terms::default(), turn)
+}
+
+fn drain(board: &mut Board<u32>, jobs: usize) -> Vec<u32> {
+    let next = || {
+        board
+            .start()
+            .map(|(slot, ..)| slot)
+            .and_then(|slot| board.remove(slot))
+    };
+    std::iter::from_fn(next).take(jobs).collect()
+}
+
+#[test]
+fn a_job_that_was_put_last_is_restored_even_after_a_pause() {
+    let mut board = Board::new(vec![Lane::new(usize::MAX)]);
+    let last = ready(&mut board, 0, Priority::High);
+    board.start();
+    board.put_last(last, Priority::High);
+    board.set_paused(last, true);
+    assert_eq!(board.peek(), None);
+    board.set_paused(last, false);
+    (1..3).for_each(|id| _ = ready(&mut board, id, Priority::Medium));
+    assert_eq!(drain(&mut board, 1), [1]);
+    board.restore(0);
+    assert_eq!(drain(&mut board, 9), [0, 2]);
+}
+
+#[test]
+fn shrinking_gives_a_backlogs_room_back_and_keeps_the_jobs_that_are_left() {
+    let mut board = Board::new(vec![Lane::new(usize::MAX)]);
+    for id in 0..10_000 {
+        let left = id == 3 || id == 40;
+        ready(
+            &mut board,
+            id,
+            if left { Priority::Low } else { Priority::High },
+        );
+    }
+    drain(&mut board, 9998);
+    board.shrink();
+    assert_eq!((board.entries.capacity(), board.len()), (41, 2));
+    (100..200).for_each(|id| _ = ready(&mut board, id, Priority::Low));
+    assert!(
+        drain(&mut board, 999)
+            .into_iter()
+            .eq([3, 40].into_iter().chain(100..200))
+    );
+}

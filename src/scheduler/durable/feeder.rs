@@ -14,6 +14,7 @@ use crate::Retry;
 use crate::breaker::BreakerState;
 use crate::clock::{WALL_RECHECK, to_micros};
 use crate::error::catch;
+use crate::scheduler::JobId;
 use crate::scheduler::board::Place;
 use crate::scheduler::engine::{State, Work, abandon, deadline, park_until};
 use crate::scheduler::time::{Now, Timeline};
@@ -225,9 +226,13 @@ impl Feeder {
     }
 
     fn restore_priorities(&mut self) -> Result<(), StoreError> {
-        let unrecorded = |id: &u64| self.unrecorded.iter().any(|one| one.id == *id);
+        let in_hand = |id: &u64| {
+            let mut held = self.held.values().map(|leased| leased.control().id());
+            self.unrecorded.iter().any(|one| one.id == *id)
+                || held.any(|it| it == JobId::Stored(*id))
+        };
         for share in self.shares.iter_mut().filter(|share| !share.trying) {
-            while let Some(&id) = share.lowered.iter().find(|id| !unrecorded(id)) {
+            while let Some(&id) = share.lowered.iter().find(|id| !in_hand(id)) {
                 let edited = catch(|| self.durable.queue.edit(id, &mut notes::restore_priority));
                 edited.map_err(StoreError::other)??;
                 share.lowered.remove(&id);

@@ -172,7 +172,7 @@ impl StoredJobs {
     /// Starts no attempt of a job, in any process and across restarts, until it is resumed. Returns
     /// `false` if it has ended. If another process has leased the job, that attempt still starts.
     pub fn pause(&self, id: JobId) -> Result<bool, SchedulerError> {
-        self.set_paused(id, true).inspect(|_| self.recall())
+        self.set_paused(id, true)
     }
 
     /// Takes a pause back. Returns `false` if the job has ended.
@@ -228,15 +228,24 @@ impl StoredJobs {
     }
 
     fn set_paused(&self, id: JobId, paused: bool) -> Result<bool, SchedulerError> {
-        self.edit_if(id, |job, _| {
-            let live = job.standing != Standing::Failed && !job.cancelled;
-            live.then(|| {
+        let answer = self.edit(id, |job, _| {
+            if job.standing == Standing::Failed || job.cancelled {
+                return (Edit::Leave, None);
+            }
+            let is_leased = job.standing == Standing::Running && paused && !job.paused;
+            (
                 Edit::Replace(Job {
                     paused,
                     ..job.clone()
-                })
-            })
-        })
+                }),
+                Some(is_leased),
+            )
+        });
+        let recalled = answer?.flatten();
+        if recalled == Some(true) {
+            self.recall();
+        }
+        Ok(recalled.is_some())
     }
 
     fn executions(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, SchedulerError> {

@@ -10,6 +10,7 @@ use crate::clock::micros;
 use crate::error::{Marked, catch};
 use crate::scheduler::board::{Slot, Turn};
 use crate::scheduler::context::Snooze;
+use crate::scheduler::kind::Known;
 use crate::scheduler::policy::{Attempt, Tally, Witness};
 use crate::scheduler::time::micros_up;
 use crate::scheduler::{JobContext, Priority};
@@ -25,7 +26,7 @@ pub(in crate::scheduler) struct Shift<'a> {
 /// Leave to make an attempt.
 #[derive(Default)]
 pub(in crate::scheduler) struct Admitted<'a> {
-    permit: Option<(Permit, &'a Breaker)>,
+    permit: Option<(Permit, &'a Known, &'a Breaker)>,
     /// Set if this is the breaker's trial. The lane's other jobs ask again once it is over, so this
     /// must be dropped after the permit.
     trial: Option<Trial<'a>>,
@@ -64,7 +65,7 @@ impl<'a> Shift<'a> {
     }
 
     fn ask_breaker(&self) -> Option<Admitted<'a>> {
-        let Some(breaker) = self.engine.kinds.breaker_of(self.lane) else {
+        let Some((kind, breaker)) = self.engine.kinds.breaker_of(self.lane) else {
             return Some(Admitted::default());
         };
         let asked = micros(self.engine.clock.monotonic());
@@ -72,7 +73,7 @@ impl<'a> Shift<'a> {
             Ok(permit) => {
                 let trial = permit.is_trial();
                 Some(Admitted {
-                    permit: Some((permit, breaker)),
+                    permit: Some((permit, kind, breaker)),
                     trial: trial.then(|| Trial(self.engine, self.lane)),
                 })
             }
@@ -131,7 +132,7 @@ impl Admitted<'_> {
         let Self { trial, permit } = self;
         let error = match catch(user_code) {
             Ok(Ok(value)) => {
-                permit.into_iter().for_each(|(permit, _)| permit.success());
+                permit.into_iter().for_each(|(permit, ..)| permit.success());
                 return (Attempt::Succeeded, Ok(value));
             }
             Ok(Err(error)) => Marked::from(error),
@@ -144,8 +145,8 @@ impl Admitted<'_> {
             Attempt::Snoozed(*wait)
         } else if error.permanent {
             Attempt::Hopeless
-        } else if let Some((permit, breaker)) = permit.filter(|_| !cx.is_cancelled()) {
-            tell(permit, breaker, &error.error, &tally)
+        } else if let Some((permit, kind, breaker)) = permit.filter(|_| !cx.is_cancelled()) {
+            tell(permit, kind, breaker, &error.error, &tally)
         } else {
             Attempt::Failed
         };
@@ -158,15 +159,21 @@ impl Admitted<'_> {
 }
 
 /// Tells the breaker of an error, unless the job has shown that the fault is its own.
-fn tell(permit: Permit, breaker: &Breaker, error: &BoxError, tally: &Tally) -> Attempt {
+fn tell(
+    permit: Permit,
+    kind: &Known,
+    breaker: &Breaker,
+    error: &BoxError,
+    tally: &Tally,
+) -> Attempt {
     let count = catch(|| permit.classify(&**error)).unwrap_or(CountAs::Nothing);
     if count != CountAs::Failure {
         permit.record(count);
         return Attempt::Failed;
     }
     let (witness, trial) = (breaker.snapshot().successes as Witness, permit.is_trial());
-    if tally.is_on_its_own(witness) {
-        return Attempt::OnItsOwn(breaker.reset_timeout());
+    if tally.is_on_its_own(witness, || kind.excuses.lock().take(witness)) {
+        return Attempt::OnItsOwn(witness, breaker.reset_timeout());
     }
     permit.failure();
     match trial {

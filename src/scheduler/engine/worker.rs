@@ -121,6 +121,7 @@ impl Engine {
             } else if let Some((rank, deadline)) =
                 now.and_then(|now| self.time_to_keep(&state, now))
             {
+                state.board.shrink();
                 state = self.keep_time(state, rank, deadline);
             } else {
                 break;

@@ -48,7 +48,7 @@ BEGIN
             plan = new_plan, notes = new_notes, payload = new_payload,
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
-            unique_key = CASE WHEN NOT new_failed THEN unique_key END
+            unique_key = CASE WHEN NOT (new_failed OR new_cancelled) THEN unique_key END
         WHERE id = job AND queue = my_queue;
     ELSE
         DELETE FROM "holdfast".jobs WHERE id = job AND queue = my_queue;
@@ -327,6 +327,9 @@ DECLARE
     s record;
     refused bigint[] := '{}';
     gone bigint[];
+    firsts bigint[];
+    lasts bigint[];
+    their_fences bigint[];
 BEGIN
     FOR s IN
         SELECT * FROM unnest(verbs, ids, fences, dues, priorities, dormancies, all_notes)
@@ -344,12 +347,21 @@ BEGIN
         WHERE id = s.id AND queue = my_queue AND owner = me AND fence = s.fence;
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
+    -- Jobs that were added together mostly end together, and a stretch of ids is one index scan.
+    -- It is found apart, since the cost of its disabled sort would blur the choice of a join.
+    SELECT array_agg(first), array_agg(last), array_agg(fence) INTO firsts, lasts, their_fences
+    FROM (
+        SELECT min(id) AS first, max(id) AS last, fence FROM (
+            SELECT id, fence, dense_rank() OVER (PARTITION BY fence ORDER BY id) AS n
+            FROM unnest(removed, removed_fences) AS r (id, fence)) ranked
+        GROUP BY fence, id - n) stretches;
     WITH deleted AS (
-        DELETE FROM "holdfast".jobs j USING unnest(removed, removed_fences) AS r (id, fence)
-        WHERE j.id = r.id AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
+        DELETE FROM "holdfast".jobs j USING unnest(firsts, lasts, their_fences) AS r (first, last, fence)
+        WHERE j.id BETWEEN r.first AND r.last
+            AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
         RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
-    IF gone <> removed THEN
+    IF cardinality(gone) <> cardinality(removed) THEN
         refused := refused || ARRAY(SELECT unnest(removed) EXCEPT ALL SELECT unnest(gone));
     END IF;
     RETURN refused;

@@ -46,14 +46,22 @@ async fn main() -> Result<(), BoxDynError> {
     let worker = WorkerBuilder::new("worker").backend(backend.clone().poll_with_strategy(hints));
     tokio::spawn(worker.concurrency(workers).build(count).run());
 
+    let done = || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM Jobs WHERE status = 'Done'");
+    let all_of = async |jobs: usize| {
+        while RAN.load(Relaxed) < jobs || done().fetch_one(&pool).await? < jobs as i64 {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        Ok::<_, BoxDynError>(())
+    };
+    // One job first, so that the worker's start is not timed.
+    backend.push_bulk(vec![0]).await?;
+    all_of(1).await?;
+
     let start = Instant::now();
     for first in (0..jobs).step_by(batch) {
         backend.push_bulk((first..first + batch).collect()).await?;
     }
-    let done = || sqlx::query_scalar::<_, i64>("SELECT count(*) FROM Jobs WHERE status = 'Done'");
-    while RAN.load(Relaxed) < jobs || done().fetch_one(&pool).await? < jobs as i64 {
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
+    all_of(jobs + 1).await?;
     println!("{}", jobs as f64 / start.elapsed().as_secs_f64());
     Ok(())
 }

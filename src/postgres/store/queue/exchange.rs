@@ -17,7 +17,6 @@ const MOST_LEASES: usize = 10_000;
 /// What is handed back, in the procedure's terms.
 #[derive(Default)]
 pub(super) struct Returns<'a> {
-    /// Ids and fences, in order.
     removed: Vec<(u64, u64)>,
     changed: Vec<Changed<'a>>,
     executions: Vec<(u64, String)>,
@@ -93,7 +92,6 @@ impl<'a> Returns<'a> {
                 Settle::Note { notes } => change("note", Some(notes)),
             });
         }
-        returns.removed.sort_unstable();
         returns
     }
 

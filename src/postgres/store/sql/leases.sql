@@ -72,6 +72,9 @@ DECLARE
     s record;
     refused bigint[] := '{}';
     gone bigint[];
+    firsts bigint[];
+    lasts bigint[];
+    their_fences bigint[];
 BEGIN
     FOR s IN
         SELECT * FROM unnest(verbs, ids, fences, dues, priorities, dormancies, all_notes)
@@ -90,11 +93,15 @@ BEGIN
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
     -- Jobs that were added together mostly end together, and a stretch of ids is one index scan.
+    -- It is found apart, since the cost of its disabled sort would blur the choice of a join.
+    SELECT array_agg(first), array_agg(last), array_agg(fence) INTO firsts, lasts, their_fences
+    FROM (
+        SELECT min(id) AS first, max(id) AS last, fence FROM (
+            SELECT id, fence, dense_rank() OVER (PARTITION BY fence ORDER BY id) AS n
+            FROM unnest(removed, removed_fences) AS r (id, fence)) ranked
+        GROUP BY fence, id - n) stretches;
     WITH deleted AS (
-        DELETE FROM {schema}.jobs j USING (
-            SELECT min(id) AS first, max(id) AS last, fence
-            FROM unnest(removed, removed_fences) WITH ORDINALITY AS r (id, fence, n)
-            GROUP BY id - n, fence) r
+        DELETE FROM {schema}.jobs j USING unnest(firsts, lasts, their_fences) AS r (first, last, fence)
         WHERE j.id BETWEEN r.first AND r.last
             AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
         RETURNING j.id)
