@@ -1,4 +1,4 @@
-//! graphile_worker, set up as in its own throughput benchmark: a local queue and batched completion.
+//! graphile_worker, set up as its docs advise for tiny jobs: local queues and batched completion.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -28,7 +28,6 @@ impl TaskHandler for Empty {
 }
 
 async fn worker(url: &str) -> Worker {
-    let queues: usize = std::env::var("QUEUES").map_or(1, |q| q.parse().unwrap());
     let options = WorkerOptions::default()
         .database_url(url)
         .concurrency(500)
@@ -38,8 +37,8 @@ async fn worker(url: &str) -> Worker {
         .complete_job_batch_delay(Duration::from_millis(5))
         .local_queue(
             LocalQueueConfig::default()
-                .with_size(5000 / queues)
-                .with_queue_count(queues),
+                .with_size(1250)
+                .with_queue_count(4),
         )
         .define_job::<Empty>();
     options.init().await.unwrap()

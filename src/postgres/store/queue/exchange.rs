@@ -17,6 +17,7 @@ const MOST_LEASES: usize = 10_000;
 /// What is handed back, in the procedure's terms.
 #[derive(Default)]
 pub(super) struct Returns<'a> {
+    /// Fences and ids, in order.
     removed: Vec<(u64, u64)>,
     changed: Vec<Changed<'a>>,
     executions: Vec<(u64, String)>,
@@ -73,7 +74,7 @@ impl<'a> Returns<'a> {
             };
             returns.changed.push(match settle {
                 Settle::Remove => {
-                    returns.removed.push((*id, *fence));
+                    returns.removed.push((*fence, *id));
                     continue;
                 }
                 Settle::Again {
@@ -92,6 +93,7 @@ impl<'a> Returns<'a> {
                 Settle::Note { notes } => change("note", Some(notes)),
             });
         }
+        returns.removed.sort_unstable();
         returns
     }
 
@@ -131,9 +133,12 @@ impl<'a> Returns<'a> {
     }
 
     fn arguments(&self, call: Call, queue: &Name, want: &Want, prune: bool) -> Call {
+        let follows = |one: &(u64, u64), next: &(u64, u64)| one.0 == next.0 && next.1 - one.1 == 1;
+        let stretches = Vec::from_iter(self.removed.chunk_by(follows));
         call.with(queue.bytes())
-            .column(&self.removed, |&(id, _)| bigint(id))
-            .column(&self.removed, |&(_, fence)| bigint(fence))
+            .column(&stretches, |jobs| bigint(jobs[0].1))
+            .column(&stretches, |jobs| bigint(jobs[jobs.len() - 1].1))
+            .column(&stretches, |jobs| bigint(jobs[0].0))
             .column(&self.changed, |job| job.verb)
             .column(&self.changed, |job| bigint(job.id))
             .column(&self.changed, |job| bigint(job.fence))

@@ -64,7 +64,7 @@ END $$;
 
 -- Answers with the ids of the settlements whose lease was stale.
 CREATE FUNCTION {schema}.settle(
-    me bigint, my_queue bytea, removed bigint[], removed_fences bigint[],
+    me bigint, my_queue bytea, firsts bigint[], lasts bigint[], removed_fences bigint[],
     verbs text[], ids bigint[], fences bigint[], dues bigint[], priorities bigint[],
     dormancies boolean[], all_notes bytea[]
 ) RETURNS bigint[] LANGUAGE plpgsql AS $$
@@ -72,9 +72,6 @@ DECLARE
     s record;
     refused bigint[] := '{}';
     gone bigint[];
-    firsts bigint[];
-    lasts bigint[];
-    their_fences bigint[];
 BEGIN
     FOR s IN
         SELECT * FROM unnest(verbs, ids, fences, dues, priorities, dormancies, all_notes)
@@ -93,21 +90,18 @@ BEGIN
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
     -- Jobs that were added together mostly end together, and a stretch of ids is one index scan.
-    -- It is found apart, since the cost of its disabled sort would blur the choice of a join.
-    SELECT array_agg(first), array_agg(last), array_agg(fence) INTO firsts, lasts, their_fences
-    FROM (
-        SELECT min(id) AS first, max(id) AS last, fence FROM (
-            SELECT id, fence, dense_rank() OVER (PARTITION BY fence ORDER BY id) AS n
-            FROM unnest(removed, removed_fences) AS r (id, fence)) ranked
-        GROUP BY fence, id - n) stretches;
     WITH deleted AS (
-        DELETE FROM {schema}.jobs j USING unnest(firsts, lasts, their_fences) AS r (first, last, fence)
+        DELETE FROM {schema}.jobs j USING unnest(firsts, lasts, removed_fences)
+            AS r (first, last, fence)
         WHERE j.id BETWEEN r.first AND r.last
             AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
         RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
-    IF cardinality(gone) <> cardinality(removed) THEN
-        refused := refused || ARRAY(SELECT unnest(removed) EXCEPT ALL SELECT unnest(gone));
+    IF cardinality(gone) <> (SELECT sum(last - first + 1) FROM unnest(firsts, lasts) r (first, last))
+    THEN
+        refused := refused || ARRAY(
+            SELECT generate_series(first, last) FROM unnest(firsts, lasts) AS r (first, last)
+            EXCEPT ALL SELECT unnest(gone));
     END IF;
     RETURN refused;
 END $$;
@@ -116,7 +110,7 @@ END $$;
 -- The jobs are read afterwards: a large answer to a frozen process would keep this one's locks.
 CREATE PROCEDURE {schema}.exchange(
     me bigint, line bigint, turn bigint, my_queue bytea,
-    removed bigint[], removed_fences bigint[],
+    firsts bigint[], lasts bigint[], removed_fences bigint[],
     verbs text[], ids bigint[], fences bigint[], dues bigint[], priorities bigint[],
     dormancies boolean[], all_notes bytea[],
     executed bigint[], executions bytea[], keep bigint,
@@ -131,8 +125,8 @@ BEGIN
     CALL {schema}.enter();
     answer := {schema}.take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
-    refused := {schema}.settle(me, my_queue, removed, removed_fences, verbs, ids, fences, dues,
-        priorities, dormancies, all_notes);
+    refused := {schema}.settle(me, my_queue, firsts, lasts, removed_fences, verbs, ids, fences,
+        dues, priorities, dormancies, all_notes);
     IF refused <> '{}' THEN
         SELECT array_agg(job), array_agg(execution) INTO executed, executions
         FROM unnest(executed, executions) AS e (job, execution) WHERE job <> ALL (refused);
