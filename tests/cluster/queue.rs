@@ -405,6 +405,23 @@ fn stale_and_repeated_settlements_remove_none_of_the_jobs_between_them() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_plan_made_while_the_queue_was_idle_does_not_scan_a_later_backlog() {
+    let url = database();
+    let jobs = queue(&open(&url));
+    execute(&url, "VACUUM ANALYZE holdfast.jobs");
+    for backlog in [1, 5000] {
+        jobs.add(vec![job("a"); backlog]).unwrap();
+        assert!(settle(&jobs, &lease(&jobs, &["a"], 1)[0], Settle::Remove));
+    }
+    drop(jobs);
+    let reported = "pg_stat_user_tables WHERE relname = 'jobs' AND n_tup_del = 2";
+    until("the server has counted", || count(&url, reported) == 1);
+    let few_read = format!("{reported} AND idx_tup_fetch + seq_tup_read < 100");
+    assert_eq!(count(&url, &few_read), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn imported_jobs_keep_their_ids_even_where_two_queues_share_them() {
     let store = open(&database());
     let [one, other] = ["one", "other"].map(|name| store.queue(name).unwrap().unwrap());

@@ -90,11 +90,12 @@ BEGIN
         IF NOT FOUND THEN refused := refused || s.id; END IF;
     END LOOP;
     -- Jobs that were added together mostly end together, and a stretch of ids is one index scan.
+    -- The queue is hidden from the index, or a plan made for an empty table would scan all of it.
     WITH deleted AS (
         DELETE FROM {schema}.jobs j USING unnest(firsts, lasts, removed_fences)
             AS r (first, last, fence)
         WHERE j.id BETWEEN r.first AND r.last
-            AND j.queue = my_queue AND j.owner = me AND j.fence = r.fence
+            AND (j.queue = my_queue) IS TRUE AND j.owner = me AND j.fence = r.fence
         RETURNING j.id)
     SELECT coalesce(array_agg(id), '{}') INTO gone FROM deleted;
     IF cardinality(gone) <> (SELECT sum(last - first + 1) FROM unnest(firsts, lasts) r (first, last))
