@@ -78,7 +78,7 @@ pub fn tables() {
         let (place, each) = (Place::new(stores[store]), (500 / threads).max(8));
         let producer = place.scheduler().build().unwrap();
         let produce = || (0..each).for_each(|_| drop(schedule(&producer, 1, 100)));
-        let time = seconds(|| crate::on_threads(threads, produce));
+        let time = crate::on_threads(threads, produce);
         drop(producer);
         drain(&place, each * threads);
         time * 1e6 / (each * threads) as f64

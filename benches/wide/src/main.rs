@@ -9,6 +9,9 @@ mod server;
 mod stores;
 mod table;
 
+use std::sync::{Barrier, Mutex};
+use std::time::Instant;
+
 use harness::seconds;
 use holdfast::{Outcome, Recovery, Step, Transaction};
 
@@ -20,8 +23,19 @@ const STEPS: [usize; 4] = [1, 10, 100, 1000];
 const BYTES: [usize; 4] = [100, 10_000, 1_000_000, 10_000_000];
 const THREADS: [usize; 5] = [1, 4, 16, 64, 256];
 
-fn on_threads(threads: usize, work: impl Fn() + Sync) {
-    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(&work))));
+/// The seconds from the first thread's start of `work` to the last one's end.
+fn on_threads(threads: usize, work: impl Fn() + Sync) -> f64 {
+    let (ready, spans) = (Barrier::new(threads), Mutex::new(Vec::new()));
+    let timed = || {
+        ready.wait();
+        let start = Instant::now();
+        work();
+        spans.lock().unwrap().extend([start, Instant::now()]);
+    };
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(timed))));
+    let mut times = spans.into_inner().unwrap();
+    times.sort_unstable();
+    (times[times.len() - 1] - times[0]).as_secs_f64()
 }
 
 /// Leaves runs of `size` steps in the store, stuck in their first undo, which works when recovered.
@@ -101,7 +115,7 @@ fn main() {
         |_| 5,
         |place, run, threads| {
             let each = (place.effort() / 5 / threads).max(4);
-            let time = seconds(|| on_threads(threads, || (0..each).for_each(|_| run(100))));
+            let time = on_threads(threads, || (0..each).for_each(|_| run(100)));
             time * 1e6 / (each * threads) as f64
         },
     );
