@@ -167,8 +167,8 @@ impl Disk {
     /// Replaces the segment with a snapshot of `records`.
     #[cold]
     pub fn compact(&mut self, records: &Table, at_rest: bool) -> Result<(), Fault> {
-        // A spoiled segment may hold bytes past its end, which reusing it would not wipe.
         let at_rest = at_rest | std::mem::take(&mut self.cramped);
+        // A spoiled segment may hold bytes past its end, which reusing it would not wipe.
         let reuse =
             !at_rest && !self.spoiled && self.policy.is_worth_reusing(self.segment.length());
         let spare = self.spare.take().filter(|_| reuse);

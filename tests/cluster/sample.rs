@@ -45,7 +45,9 @@ fn a_store_in_layout_1_opens_and_its_work_is_finished() {
     let worker = Scheduler::builder().store(store).workers(1);
     let worker = worker.handle(&MAIL, move |text, _| Ok(called.send(text)?));
     worker.build().unwrap().wait_all();
-    let ran = Vec::from_iter(calls.try_iter());
+    let mut ran = Vec::from_iter(calls.try_iter());
+    // "daily" may be leased ahead while "second" still waits for its serial key.
+    ran[4..].sort();
     assert_eq!(
         ran,
         [
@@ -53,8 +55,8 @@ fn a_store_in_layout_1_opens_and_its_work_is_finished() {
             "was running",
             "unique",
             "first",
-            "second",
-            "daily"
+            "daily",
+            "second"
         ]
     );
     let left = stored.list().unwrap().into_iter();
