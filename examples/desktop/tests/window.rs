@@ -1,7 +1,8 @@
-//! Clicks through the app in a real window: `xvfb-run -a cargo test`. It needs `xdotool`.
+//! Clicks through the app in a real window, on a display of its own. It needs `Xvfb` and `xdotool`.
 
+use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Where the two buttons are.
@@ -10,37 +11,75 @@ const RIGHT: &str = "168";
 const BUTTON_ROW: &str = "134";
 const COUNTDOWN: &str = "Keeping the update in a moment";
 
-/// The running app. Dropping it is `kill -9`.
-struct App(Child);
+/// Dropping it is `kill -9`.
+struct Process(Child);
 
-fn xdotool(arguments: &[&str]) -> String {
-    let output = Command::new("xdotool")
-        .args(arguments)
-        .output()
-        .expect("xdotool is installed");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).unwrap();
+    }
 }
 
-impl App {
-    fn start(home: &Path) -> Self {
+struct Display {
+    name: String,
+    _server: Process,
+}
+
+impl Display {
+    fn start() -> Self {
+        // By default the server resets when its last client leaves, and hangs up on a client that
+        // connects just then. Each `xdotool` is a last client while the app is starting.
+        let server = Command::new("Xvfb")
+            .args(["-displayfd", "1", "-noreset", "-nolisten", "tcp"])
+            .args(["-screen", "0", "1280x1024x24"])
+            .stdout(Stdio::piped())
+            .spawn();
+        let mut server = Process(server.expect("Xvfb is installed"));
+        let mut said = BufReader::new(server.0.stdout.take().unwrap()).lines();
+        let number = said.next().expect("Xvfb has started").unwrap();
+        Self {
+            name: format!(":{number}"),
+            _server: server,
+        }
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env("DISPLAY", &self.name)
+            .env_remove("WAYLAND_DISPLAY");
+        command
+    }
+
+    fn xdotool(&self, arguments: &[&str]) -> String {
+        let output = self.command("xdotool").args(arguments).output();
+        let said = output.expect("xdotool is installed").stdout;
+        String::from_utf8(said).unwrap().trim().to_owned()
+    }
+}
+
+struct App<'a> {
+    process: Process,
+    display: &'a Display,
+}
+
+impl<'a> App<'a> {
+    fn start(home: &Path, display: &'a Display) -> Self {
         let folders = ["source", "target", "state"].map(|name| home.join(name));
-        Self(
-            Command::new(env!("CARGO_BIN_EXE_holdfast-desktop"))
-                .args(folders)
-                .spawn()
-                .unwrap(),
-        )
+        let mut app = display.command(env!("CARGO_BIN_EXE_holdfast-desktop"));
+        let process = Process(app.args(folders).spawn().unwrap());
+        Self { process, display }
     }
 
     /// Waits until the title shows this status, and gives the window.
-    fn showing(&self, status: &str) -> String {
+    fn showing(&mut self, status: &str) -> String {
         let (pid, title, start) = (
-            self.0.id().to_string(),
+            self.process.0.id().to_string(),
             format!("^Folder updater: {status}$"),
             Instant::now(),
         );
         loop {
-            let window = xdotool(&[
+            let window = self.display.xdotool(&[
                 "search",
                 "--all",
                 "--onlyvisible",
@@ -52,6 +91,9 @@ impl App {
             if !window.is_empty() {
                 return window;
             }
+            if let Some(exit) = self.process.0.try_wait().unwrap() {
+                panic!("the app ended ({exit}) before it showed {status:?}");
+            }
             assert!(
                 start.elapsed() < Duration::from_secs(60),
                 "the window never showed {status:?}"
@@ -59,10 +101,10 @@ impl App {
         }
     }
 
-    fn click(&self, status: &str, button: &str) {
+    fn click(&mut self, status: &str, button: &str) {
         let window = self.showing(status);
         // The title is set a frame before the buttons are drawn, and X has no event for a frame.
-        xdotool(&[
+        self.display.xdotool(&[
             "mousemove",
             "--window",
             &window,
@@ -73,12 +115,6 @@ impl App {
             "click",
             "1",
         ]);
-    }
-}
-
-impl Drop for App {
-    fn drop(&mut self) {
-        self.0.kill().and_then(|()| self.0.wait()).unwrap();
     }
 }
 
@@ -99,7 +135,8 @@ fn an_update_is_cancelled_killed_undone_and_continued() {
         )
     };
 
-    let mut app = App::start(home.path());
+    let display = Display::start();
+    let mut app = App::start(home.path(), &display);
     app.click("Ready", LEFT);
     app.click(COUNTDOWN, RIGHT);
     for (button, ending, text) in [(RIGHT, "Undone", "old"), (LEFT, "Updated", "new")] {
@@ -110,7 +147,7 @@ fn an_update_is_cancelled_killed_undone_and_continued() {
         drop(app);
         assert_eq!(content(), "new");
 
-        app = App::start(home.path());
+        app = App::start(home.path(), &display);
         app.click("An update was cut short", button);
         app.showing(ending);
         assert_eq!(settled(), (text.to_owned(), 1));
