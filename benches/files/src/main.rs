@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use harness::{Row, seconds};
+use harness::{Row, seconds_for};
 use holdfast::Journal;
 use holdfast::files::{self, Changes};
 
@@ -89,7 +89,7 @@ impl Trees {
             let source = self.version(version.get());
             // Neither pays for what the other left unwritten.
             run(Command::new("sync").arg("-f").arg(&target));
-            let time = seconds(|| run(&mut program(&source, &target)));
+            let time = seconds_for(1, || run(&mut program(&source, &target)));
             run(Command::new("diff").arg("-rq").args([&source, &target]));
             time * 1e3
         }
@@ -159,7 +159,7 @@ fn write(files: usize, bytes: usize, times: usize) -> f64 {
         save.run(changes).into_result().unwrap();
     };
     save_all(0);
-    let time = seconds(|| (1..=times).for_each(save_all));
+    let time = seconds_for(files * times, || (1..=times).for_each(save_all));
     assert!(
         (0..files)
             .all(|number| fs::read_to_string(path(number)).unwrap().trim() == times.to_string())

@@ -2,10 +2,11 @@
 //!
 //! Arguments select rows by a part of their title. `ROUNDS` sets the number of turns.
 
+pub mod syncs;
+
 use std::fmt::Display;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Mutex;
 use std::time::Instant;
 
 /// One contender: does the work once, checks that it was done, and returns its figure.
@@ -68,9 +69,13 @@ impl<'a> Row<'a> {
             std::env::var("ROUNDS").map_or(self.rounds, |text| text.parse().expect("ROUNDS"));
         let count = self.contenders.len();
         let mut figures = vec![Vec::new(); count];
+        let mut synced = vec![(0, 0); count];
+        syncs::take();
         for round in 0..rounds {
             for turn in (0..count).map(|turn| (turn + round) % count) {
                 figures[turn].push(self.contenders[turn].2());
+                let (flushes, units) = syncs::take();
+                synced[turn] = (synced[turn].0 + flushes, synced[turn].1 + units);
             }
         }
         println!("\n{} ({})", self.title, self.unit);
@@ -80,6 +85,13 @@ impl<'a> Row<'a> {
                 "  {name:<34} {median:>10}  {:<24}",
                 format!("({least} to {most})")
             );
+            let (flushes, units) = synced[index];
+            // A disk that does not count them, or has no cache to flush, gives none for anybody.
+            if units > 0 && synced.iter().any(|(flushes, _)| *flushes > 0) {
+                print!("{:>8} syncs each", short(flushes as f64 / units as f64));
+            } else {
+                print!("{:19}", "");
+            }
             if index > 0 {
                 let pairs = figures[0].iter().zip(&figures[index]);
                 let better = |(ours, peer)| {
@@ -100,22 +112,7 @@ impl<'a> Row<'a> {
             }
             println!();
         }
-        let (syncs, units) = std::mem::take(&mut *SYNCS.lock().unwrap());
-        if units > 0 {
-            println!(
-                "  holdfast made {:.3} syncs for each",
-                syncs as f64 / units as f64
-            );
-        }
     }
-}
-
-static SYNCS: Mutex<(u64, usize)> = Mutex::new((0, 0));
-
-/// Notes that holdfast made so many syncs for so many runs or jobs of the present row.
-pub fn count_syncs(syncs: u64, units: usize) {
-    let mut sum = SYNCS.lock().unwrap();
-    *sum = (sum.0 + syncs, sum.1 + units);
 }
 
 /// Whether the command line asks for the row with this title.
@@ -129,6 +126,12 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()
+}
+
+/// Like [`seconds`], and counts the syncs for each of so many runs, jobs or files.
+pub fn seconds_for(units: usize, work: impl FnOnce()) -> f64 {
+    let _syncs = syncs::counting(units);
+    seconds(work)
 }
 
 /// The figure that a peer in a package of its own prints last.

@@ -16,10 +16,7 @@ pub static DONE: AtomicUsize = AtomicUsize::new(0);
 pub fn drain(processes: usize) -> f64 {
     let database = Database::new();
     schedule(&database.0, JOBS);
-    let before = database.syncs();
-    let rate = time_draining(&database, "jobs", processes, "holdfast.jobs");
-    harness::count_syncs(database.syncs() - before, JOBS);
-    rate
+    time_draining(&database, "jobs", processes, "holdfast.jobs")
 }
 
 pub fn schedule(url: &str, jobs: usize) {
@@ -37,7 +34,7 @@ pub fn time_draining(database: &Database, role: &str, processes: usize, table: &
     let mut watcher = client(&database.0);
     let is_empty = watcher.prepare(&format!("SELECT max(id) IS NULL FROM {table}"));
     let is_empty = is_empty.unwrap();
-    let seconds = harness::seconds(|| {
+    let seconds = harness::seconds_for(JOBS, || {
         crew.signal();
         while !watcher.query_one(&is_empty, &[]).unwrap().get::<_, bool>(0) {
             std::thread::sleep(Duration::from_millis(10));

@@ -60,12 +60,6 @@ impl Database {
         }
     }
 
-    /// How often the server has synced its log. A connection reports its share when it ends.
-    fn syncs(&self) -> u64 {
-        let row = client(&self.0).query_one("SELECT wal_sync FROM pg_stat_wal", &[]);
-        row.unwrap().get::<_, i64>(0).try_into().unwrap()
-    }
-
     fn count(&self, from: &str) -> usize {
         let row = client(&self.0).query_one(&format!("SELECT count(*) FROM {from}"), &[]);
         row.unwrap().get::<_, i64>(0).try_into().unwrap()

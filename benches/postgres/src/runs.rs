@@ -45,7 +45,7 @@ pub fn dbos() -> f64 {
 
 fn time(database: &Database, mut crew: Crew, runs: usize) -> f64 {
     database.settle();
-    let seconds = harness::seconds(|| {
+    let seconds = harness::seconds_for(runs, || {
         crew.signal();
         assert_eq!(crew.total(), runs);
     });

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use harness::{Row, seconds};
+use harness::{Row, seconds_for, syncs};
 use holdfast::scheduler::Kind;
 use holdfast::{Journal, Scheduler};
 
@@ -33,7 +33,7 @@ fn holdfast(jobs: usize, batch: usize) -> f64 {
             Ok(())
         });
     let scheduler = scheduler.build().unwrap();
-    let time = seconds(|| {
+    let time = seconds_for(jobs, || {
         for first in (0..jobs).step_by(batch) {
             let jobs = (first..first + batch).map(|number| scheduler.durable(&NUMBER, &number));
             scheduler.schedule_batch(jobs).unwrap();
@@ -44,9 +44,8 @@ fn holdfast(jobs: usize, batch: usize) -> f64 {
         (ran.load(Relaxed), scheduler.snapshot().unwrap().len()),
         (jobs, 0)
     );
-    let syncs = journal.stats().syncs + 2 * journal.stats().compactions;
-    assert!(syncs as usize > jobs / batch, "a sync was left out");
-    harness::count_syncs(syncs, jobs);
+    let synced = journal.stats().syncs + 2 * journal.stats().compactions;
+    assert!(synced as usize > jobs / batch, "a sync was left out");
     jobs as f64 / time
 }
 
@@ -63,7 +62,7 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
         let worker = Worker::builder(&queue, ran.clone()).max_concurrency(EFFECTUM_TASKS);
         let worker = worker.jobs([JobRunner::builder("number", count).build()]);
         let worker = worker.build().await.unwrap();
-        let start = std::time::Instant::now();
+        let (counting, start) = (syncs::counting(jobs), std::time::Instant::now());
         for first in (0..jobs).step_by(batch) {
             let job = |number| {
                 Job::builder("number")
@@ -85,6 +84,7 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
         let rate = jobs as f64 / start.elapsed().as_secs_f64();
+        drop(counting);
         assert_eq!(ran.load(Relaxed), jobs);
         queue.close(Duration::from_secs(10)).await.unwrap();
         rate
@@ -93,6 +93,7 @@ fn effectum(jobs: usize, batch: usize) -> f64 {
 
 fn apalis(jobs: usize, batch: usize) -> f64 {
     let package = concat!(env!("CARGO_MANIFEST_DIR"), "/apalis");
+    let _syncs = syncs::counting(jobs);
     harness::figure_of(package, &[&jobs, &batch, &APALIS_TASKS])
 }
 

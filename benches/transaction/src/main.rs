@@ -11,7 +11,7 @@ mod scale;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use harness::{Row, seconds};
+use harness::{Row, seconds_for};
 use sagas::Keep;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ fn rate(runs: usize, callers: usize, run: impl Fn(usize) + Sync) -> f64 {
             std::iter::from_fn(take).for_each(&run);
         };
         let threads: Vec<_> = (0..callers).map(|_| scope.spawn(caller)).collect();
-        let time = seconds(|| {
+        let time = seconds_for(runs, || {
             ready.wait();
             threads.into_iter().for_each(|t| t.join().unwrap());
         });

@@ -32,18 +32,16 @@ pub fn check(report: Report<Order>) {
     assert_eq!(report.data().unwrap().steps_done, STEPS.len());
 }
 
-fn on_a_journal(runs: usize, measure: impl FnOnce(&Journal) -> f64) -> f64 {
+fn on_a_journal(measure: impl FnOnce(&Journal) -> f64) -> f64 {
     let folder = tempdir().unwrap();
     let journal = Journal::open(&folder).unwrap();
     let figure = measure(&journal);
     assert!(journal.spaces().unwrap().is_empty());
-    let stats = journal.stats();
-    harness::count_syncs(stats.syncs + 2 * stats.compactions, runs);
     figure
 }
 
 pub fn blocking(runs: usize, callers: usize, grouped: bool) -> f64 {
-    on_a_journal(runs, |journal| {
+    on_a_journal(|journal| {
         let checkout = checkout(journal, grouped);
         let rate = rate(runs, callers, |id| check(checkout.run(Order::new(id))));
         let least = runs * if grouped { 2 } else { 6 } / callers;
@@ -53,9 +51,9 @@ pub fn blocking(runs: usize, callers: usize, grouped: bool) -> f64 {
 }
 
 pub fn callbacks(runs: usize, in_flight: usize) -> f64 {
-    on_a_journal(runs, |journal| {
+    on_a_journal(|journal| {
         let checkout = checkout(journal, false);
-        runs as f64 / harness::seconds(|| keep_in_flight(checkout, runs, in_flight))
+        runs as f64 / harness::seconds_for(runs, || keep_in_flight(checkout, runs, in_flight))
     })
 }
 

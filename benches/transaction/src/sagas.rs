@@ -128,5 +128,6 @@ pub fn steno(runs: usize, callers: usize, keep: Keep) -> f64 {
 pub fn duroxide(runs: usize) -> f64 {
     let package = concat!(env!("CARGO_MANIFEST_DIR"), "/duroxide");
     let data = serde_json::to_string(&Order::new(0)).unwrap();
+    let _syncs = harness::syncs::counting(runs);
     harness::figure_of(package, &[&runs, &data])
 }

@@ -8,7 +8,7 @@ mod server;
 
 use std::cell::Cell;
 
-use harness::{Row, seconds};
+use harness::{Row, seconds, syncs};
 use holdfast::UnitFactory;
 use holdfast::postgres::Postgres;
 use holdfast::sqlite::Sqlite;
@@ -35,28 +35,32 @@ fn compare(
     }
     let turns = 2000 / inserts.isqrt();
     // Whichever contender goes first in a round measures both.
-    let (ours_rate, bare_rate) = (Cell::new(None), Cell::new(None));
+    let (our_side, bare_side) = (Cell::new(None), Cell::new(None));
     let round = std::cell::RefCell::new(|| {
-        let mut spent = [0.0; 2];
+        let (mut spent, mut flushes) = ([0.0; 2], [0; 2]);
         for _ in 0..turns {
             let first = fastrand::usize(..2);
             for side in [first, 1 - first] {
+                let before = syncs::flushes();
                 spent[side] += seconds(|| if side == 0 { ours() } else { bare() });
+                flushes[side] += syncs::flushes() - before;
             }
         }
         assert_eq!(take_count(), 2 * turns * inserts);
-        ours_rate.set(Some(turns as f64 / spent[0]));
-        bare_rate.set(Some(turns as f64 / spent[1]));
+        our_side.set(Some((spent[0], flushes[0])));
+        bare_side.set(Some((spent[1], flushes[1])));
     });
-    let take = |rate: &Cell<Option<f64>>| {
-        if rate.get().is_none() {
+    let take = |side: &Cell<Option<(f64, u64)>>| {
+        if side.get().is_none() {
             round.borrow_mut()();
         }
-        rate.take().unwrap()
+        let (spent, flushes) = side.take().unwrap();
+        syncs::note(flushes, turns as usize);
+        turns as f64 / spent
     };
     Row::rate(&title, "units/s")
-        .with("holdfast", || take(&ours_rate))
-        .against("bare driver", 0.95, || take(&bare_rate))
+        .with("holdfast", || take(&our_side))
+        .against("bare driver", 0.95, || take(&bare_side))
         .run();
 }
 

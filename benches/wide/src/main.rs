@@ -4,6 +4,7 @@
 mod command;
 mod interfaces;
 mod jobs;
+mod parts;
 #[path = "../../../tests/common/postgres.rs"]
 mod server;
 mod stores;
@@ -167,5 +168,6 @@ fn main() {
     );
 
     jobs::tables();
+    parts::tables();
     command::tables();
 }

@@ -59,8 +59,9 @@ impl Place {
         Scheduler::builder().store(self.store.clone().expect("a store"))
     }
 
-    pub fn give_store<I>(&self, builder: Builder<Data, I>) -> Builder<Data, I>
+    pub fn give_store<D, I>(&self, builder: Builder<D, I>) -> Builder<D, I>
     where
+        D: serde::Serialize + serde::de::DeserializeOwned + Send + 'static,
         I: serde::Serialize + PartialEq + Debug + Send + Sync + 'static,
     {
         self.store
