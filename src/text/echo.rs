@@ -18,8 +18,12 @@ use super::tape::{Result, Tag, Tape, Unsure, with_numbers};
 pub(super) fn echoes<T: Serialize + DeserializeOwned>(value: &T, size: usize) -> bool {
     Tape::of(value, size).is_ok_and(|Tape { bytes, text, .. }| {
         let (bytes, text) = (&*bytes, &*text);
-        let mut echo = Echo { bytes, text };
-        T::deserialize(&mut echo).is_ok() && echo.bytes.is_empty()
+        let mut echo = Echo {
+            bytes,
+            text,
+            stuck: false,
+        };
+        T::deserialize(&mut echo).is_ok() && echo.bytes.is_empty() && !echo.stuck
     })
 }
 
@@ -33,6 +37,8 @@ impl de::Error for Unsure {
 struct Echo<'a> {
     bytes: &'a [u8],
     text: &'a str,
+    /// An element was not read. A type that swallows errors would be offered it for ever.
+    stuck: bool,
 }
 
 impl<'a> Echo<'a> {
@@ -140,8 +146,13 @@ impl<'de> SeqAccess<'de> for Echo<'_> {
     type Error = Unsure;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        let more = !self.is_at(Tag::End);
-        more.then(|| seed.deserialize(self)).transpose()
+        if self.stuck || self.is_at(Tag::End) {
+            return Ok(None);
+        }
+        let left = self.bytes.len();
+        let element = seed.deserialize(&mut *self);
+        self.stuck |= self.bytes.len() == left;
+        element.map(Some)
     }
 }
 

@@ -76,6 +76,8 @@ pub(crate) fn prove<T: Serialize + DeserializeOwned>(
     value: Option<&T>,
     text: &str,
 ) -> Result<(), DataError> {
+    // The echo gives errors that RON would not, and a `Deserialize` that unwraps must survive them.
+    let value = value.filter(|_| cfg!(panic = "unwind"));
     if value.is_some_and(|value| matches!(catch(|| echo::echoes(value, text.len())), Ok(true))) {
         return Ok(());
     }

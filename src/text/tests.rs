@@ -185,3 +185,23 @@ fn a_value_that_does_not_echo_is_left_to_the_parser() {
     let raw = ron::value::RawValue::from_boxed_ron("(1)".into()).unwrap();
     assert!(parser_accepts(raw));
 }
+
+#[test]
+fn elements_that_swallow_errors_or_read_nothing_are_left_to_the_parser() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
+    struct Lenient(#[serde(deserialize_with = "or_default")] u8);
+    fn or_default<'de, D: serde::Deserializer<'de>>(from: D) -> Result<u8, D::Error> {
+        let any = ron::Value::deserialize(from).ok();
+        Ok(any.and_then(|any| any.into_rust().ok()).unwrap_or(0))
+    }
+    #[derive(Serialize, Deserialize)]
+    #[serde(transparent)]
+    struct Deaf(#[serde(deserialize_with = "nothing")] u8);
+    fn nothing<'de, D: serde::Deserializer<'de>>(_: D) -> Result<u8, D::Error> {
+        Ok(0)
+    }
+
+    assert_eq!(&*encode(&vec![Lenient(1), Lenient(2)]).unwrap(), "[1,2]");
+    assert!(encode(&vec![Deaf(1), Deaf(2)]).is_err());
+}
