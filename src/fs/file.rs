@@ -14,6 +14,7 @@ pub(super) enum Open {
     Read,
     ReadPlain,
     ReadWrite,
+    Uncached,
     New(Access),
     ExistingOrNew,
 }
@@ -45,6 +46,7 @@ fn open(path: &Path, how: Open) -> io::Result<Box<dyn Handle>> {
         Open::Read => options.open(path),
         Open::ReadPlain => platform::open_plain(path),
         Open::ReadWrite => options.write(true).open(path),
+        Open::Uncached => platform::open_uncached(path),
         Open::New(_) => options.write(true).create_new(true).open(path),
         Open::ExistingOrNew => options.write(true).create(true).open(path),
     }?))
@@ -130,6 +132,11 @@ impl File {
     /// Opens an existing file for reading and writing, following symlinks.
     pub fn open_rw(path: &Path) -> io::Result<Self> {
         Self::with(path, Open::ReadWrite)
+    }
+
+    /// Opens an existing file for writes of whole blocks that go past the page cache.
+    pub(super) fn open_uncached(path: &Path) -> io::Result<Self> {
+        Self::with(path, Open::Uncached)
     }
 
     /// Creates a file for reading and writing. Fails if anything has that name.

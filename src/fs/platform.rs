@@ -50,10 +50,10 @@ mod shortcuts {
 
     use super::*;
 
-    pub fn open_uncached(path: &Path) -> Option<File> {
+    pub fn open_uncached(path: &Path) -> io::Result<File> {
         let direct = OFlags::DIRECT.bits().cast_signed();
         let mut options = OpenOptions::new();
-        options.write(true).custom_flags(direct).open(path).ok()
+        options.write(true).custom_flags(direct).open(path)
     }
 
     /// Asked to drop dirty pages, Linux starts to write them, and keeps them.
@@ -76,8 +76,8 @@ mod shortcuts {
 mod shortcuts {
     use super::*;
 
-    pub fn open_uncached(_: &Path) -> Option<File> {
-        None
+    pub fn open_uncached(_: &Path) -> io::Result<File> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub fn start_sync(_: &File) {}

@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::Path;
 
-use super::{File, platform};
+use super::File;
 
 /// The alignment that direct writes need on the disks of today. Another disk refuses them.
 const BLOCK: u64 = 4096;
@@ -18,7 +18,8 @@ const MOST_BYTES: u64 = 1 << 20;
 /// A second way into a file. A call that answers `false` leaves the write to the first.
 pub(crate) struct Uncached {
     /// `None` if the system has no such writes, or has refused one.
-    file: Option<std::fs::File>,
+    file: Option<File>,
+    block: u64,
     /// From its first aligned byte, it holds the block in which the last write ended, at `end`.
     buffer: Vec<u8>,
     end: Option<u64>,
@@ -28,19 +29,23 @@ impl Uncached {
     /// One that writes nothing.
     pub const NONE: Self = Self {
         file: None,
+        block: BLOCK,
         buffer: Vec::new(),
         end: None,
     };
 
     pub fn open(path: &Path) -> Self {
-        simulated!(path, |_disk| Self::NONE);
-        let file = platform::open_uncached(path);
-        Self { file, ..Self::NONE }
+        let (file, block) = (File::open_uncached(path).ok(), block_for(path));
+        Self {
+            file,
+            block,
+            ..Self::NONE
+        }
     }
 
     /// The least length from `length` on that leaves no part of a file to the page cache.
     pub fn round_up(&self, length: u64) -> u64 {
-        length.next_multiple_of(if self.file.is_some() { BLOCK } else { 1 })
+        length.next_multiple_of(if self.file.is_some() { self.block } else { 1 })
     }
 
     /// Writes `bytes` at the start of `room`, a part of `file` that holds nothing but `filler`.
@@ -52,17 +57,23 @@ impl Uncached {
         room: Range<u64>,
         filler: u8,
     ) -> io::Result<bool> {
+        let block = self.block;
         let (start, end) = (
-            room.start - room.start % BLOCK,
+            room.start - room.start % block,
             room.start + bytes.len() as u64,
         );
-        let length = end.next_multiple_of(BLOCK) - start;
-        let mut known = self.end.take() == Some(room.start);
+        let length = end.next_multiple_of(block) - start;
+        let known = self.end.take() == Some(room.start);
         if self.file.is_none() || length > MOST_BYTES || start + length > room.end {
             return Ok(false);
         }
         if self.buffer.len() < (length + BLOCK) as usize {
-            (self.buffer, known) = (buffer_for(length.next_power_of_two(), 0), false);
+            let mut larger = buffer_for(length.next_power_of_two(), 0);
+            if known {
+                let last = ..block as usize;
+                aligned(&mut larger)[last].copy_from_slice(&aligned(&mut self.buffer)[last]);
+            }
+            self.buffer = larger;
         }
         let blocks = &mut aligned(&mut self.buffer)[..length as usize];
         let (kept, used) = ((room.start - start) as usize, (end - start) as usize);
@@ -70,12 +81,12 @@ impl Uncached {
             return Ok(false);
         }
         blocks[kept..used].copy_from_slice(bytes);
-        if !known || kept == 0 || used > BLOCK as usize {
+        if !known || kept == 0 || used > block as usize {
             blocks[used..].fill(filler);
         }
         let written = write(&mut self.file, blocks, start)?;
-        if blocks.len() > BLOCK as usize {
-            blocks.copy_within(blocks.len() - BLOCK as usize.., 0);
+        if blocks.len() > block as usize {
+            blocks.copy_within(blocks.len() - block as usize.., 0);
         }
         self.end = Some(end);
         Ok(written)
@@ -83,9 +94,10 @@ impl Uncached {
 
     /// Fills the whole blocks of `range`, and returns the part that it has filled.
     pub fn fill(&mut self, range: Range<u64>, filler: u8) -> io::Result<Range<u64>> {
+        let block = self.block;
         let (start, end) = (
-            range.start.next_multiple_of(BLOCK),
-            range.end / BLOCK * BLOCK,
+            range.start.next_multiple_of(block),
+            range.end / block * block,
         );
         let none = range.start..range.start;
         if self.file.is_none() || start >= end {
@@ -102,6 +114,11 @@ impl Uncached {
     }
 }
 
+fn block_for(_path: &Path) -> u64 {
+    simulated!(_path, |disk| disk.direct_block());
+    BLOCK
+}
+
 fn buffer_for(bytes: u64, filler: u8) -> Vec<u8> {
     vec![filler; (bytes + BLOCK) as usize]
 }
@@ -112,9 +129,14 @@ fn aligned(buffer: &mut [u8]) -> &mut [u8] {
 }
 
 #[inline]
-fn write(file: &mut Option<std::fs::File>, blocks: &[u8], offset: u64) -> io::Result<bool> {
-    match (file.as_ref()).map(|file| platform::write_all_at(file, blocks, offset)) {
-        Some(Err(error)) if error.kind() == ErrorKind::InvalidInput => {
+fn write(file: &mut Option<File>, blocks: &[u8], offset: u64) -> io::Result<bool> {
+    match (file.as_ref()).map(|file| file.write_all_at(blocks, offset)) {
+        Some(Err(error))
+            if matches!(
+                error.kind(),
+                ErrorKind::InvalidInput | ErrorKind::Unsupported
+            ) =>
+        {
             *file = None;
             Ok(false)
         }

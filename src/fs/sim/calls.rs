@@ -167,8 +167,16 @@ impl Mounted {
         })
     }
 
+    pub(in crate::fs) fn direct_block(&self) -> u64 {
+        2 * self.0.lock().sector as u64
+    }
+
     pub(in crate::fs) fn open(&self, path: &Path, how: Open) -> io::Result<Box<dyn Handle>> {
         let mut machine = self.0.lock();
+        let alignment = match how {
+            Open::Uncached => machine.sector * machine.direct.ok_or(ErrorKind::Unsupported)?,
+            _ => 1,
+        };
         machine.admit()?;
         let writes = !matches!(how, Open::Read | Open::ReadPlain);
         let found = machine.volume.resolve(path, how != Open::ReadPlain);
@@ -190,6 +198,7 @@ impl Mounted {
             process,
             inode,
             writes,
+            alignment,
         }))
     }
 }
@@ -199,6 +208,7 @@ struct OpenFile {
     process: u64,
     inode: Inode,
     writes: bool,
+    alignment: usize,
 }
 
 impl std::fmt::Debug for OpenFile {
@@ -243,6 +253,8 @@ impl Handle for OpenFile {
     }
 
     fn write_all_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        let aligned = [bytes.len(), offset as usize].map(|at| at % self.alignment) == [0, 0];
+        require(aligned, ErrorKind::InvalidInput)?;
         require(self.writes, ErrorKind::PermissionDenied)?;
         let (machine, offset) = (&mut *self.machine()?, offset as usize);
         let admitted = machine.admit();

@@ -63,6 +63,8 @@ struct Machine {
     volume: Volume,
     rng: Rng,
     sector: usize,
+    /// The sectors that a direct write must be a multiple of, if it takes any.
+    direct: Option<usize>,
     calls: u64,
     faults: BTreeMap<u64, Fault>,
     full: bool,
@@ -96,6 +98,7 @@ impl Disk {
             volume: Volume::new(&root),
             rng: Rng::with_seed(seed),
             sector: 512,
+            direct: None,
             calls: 0,
             faults: BTreeMap::new(),
             full: false,
@@ -108,6 +111,12 @@ impl Disk {
         })));
         MOUNTS.write().push((root.clone(), mounted.clone()));
         Self { root, mounted }
+    }
+
+    /// Takes direct writes that are aligned to so many sectors. It claims that two will do.
+    pub fn with_direct_writes(self, sectors: Option<usize>) -> Self {
+        self.machine().direct = sectors;
+        self
     }
 
     /// Smaller sectors tear small records too. Set it before the first write.

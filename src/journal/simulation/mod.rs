@@ -22,7 +22,10 @@ use crate::fs::sim::{Disk, Fault, setting};
 const FAULTS: [Fault; 3] = [Fault::Error, Fault::Full, Fault::Crash];
 
 fn disk(seed: u64) -> Disk {
-    Disk::new(seed).with_sector([32, 128, 512][seed as usize % 3])
+    // The last sort refuses some of the direct writes that it is given.
+    let direct = [None, Some(1), Some(2), Some(4)][seed as usize % 4];
+    let disk = Disk::new(seed).with_sector([32, 128, 512][seed as usize % 3]);
+    disk.with_direct_writes(direct)
 }
 
 /// Calls `scenario` with one seed after another, until it has checked its share of `CRASH_STATES`.
