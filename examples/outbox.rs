@@ -13,6 +13,7 @@ use std::time::Duration;
 use clap::Parser;
 use holdfast::scheduler::{JobContext, JobState, Kind};
 use holdfast::{BoxError, Breaker, Journal, Retry, Scheduler, permanent};
+use ureq::http::Uri;
 
 const MESSAGE: Kind<String> = Kind::new("message");
 
@@ -22,12 +23,21 @@ struct Arguments {
     /// The folder that keeps the outbox.
     folder: PathBuf,
     /// Where to post, over plain HTTP.
-    url: String,
+    #[arg(value_parser = http_url)]
+    url: Uri,
     /// New messages.
     messages: Vec<String>,
 }
 
-fn post(agent: &ureq::Agent, url: &str, text: &str, cx: &JobContext) -> Result<(), BoxError> {
+fn http_url(text: &str) -> Result<Uri, BoxError> {
+    let url: Uri = text.parse()?;
+    match url.scheme_str() {
+        Some("http") => Ok(url),
+        _ => Err("it must begin with http://".into()),
+    }
+}
+
+fn post(agent: &ureq::Agent, url: &Uri, text: &str, cx: &JobContext) -> Result<(), BoxError> {
     // A crash can repeat a message, and the job's id lets the server see that.
     let request = agent
         .post(url)
@@ -39,7 +49,6 @@ fn post(agent: &ureq::Agent, url: &str, text: &str, cx: &JobContext) -> Result<(
         }
         // The server is up and will never take this message, so it must not hold up the others.
         Err(error @ ureq::Error::StatusCode(400 | 413 | 422)) => Err(permanent(error)),
-        Err(error @ (ureq::Error::BadUri(_) | ureq::Error::Http(_))) => Err(permanent(error)),
         Err(error) => Err(error.into()),
     }
 }

@@ -5,6 +5,17 @@ use std::process::{Command, Stdio};
 use crate::common::{PATIENCE, example};
 
 #[test]
+fn the_outbox_refuses_a_mistyped_address_before_it_touches_a_message() {
+    let folder = tempfile::tempdir().unwrap();
+    for url in ["127.0.0.1:1", "http://127.0.0.1:1/a b"] {
+        let mut outbox = Command::new(example("outbox"));
+        let output = outbox.arg(folder.path()).args([url, "hello"]).output();
+        assert_eq!(output.unwrap().status.code(), Some(2));
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn the_outbox_delivers_every_message_in_order_through_an_outage_and_kills() {
     let (folder, server) = (
         tempfile::tempdir().unwrap(),
