@@ -216,6 +216,10 @@ impl Breaker {
         self.0.snapshot()
     }
 
+    pub(crate) fn most_calls(&self) -> Option<usize> {
+        self.0.settings.max_concurrent
+    }
+
     pub(crate) fn reset_timeout(&self) -> std::time::Duration {
         self.0.settings.rules.reset_timeout
     }

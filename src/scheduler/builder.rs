@@ -109,7 +109,8 @@ impl SchedulerBuilder {
     /// How often the process may die in one durable job before the job is set aside: 3 by default.
     ///
     /// A job's first two interruptions are not counted, since any job may have caused them. After
-    /// those it runs apart from the other jobs under suspicion, and a death counts against it.
+    /// those it runs apart from the other jobs under suspicion, and a death counts against it and
+    /// keeps it away for a few seconds. Raise this for jobs that outlast the process's usual life.
     pub fn deaths(mut self, deaths: u32) -> Self {
         self.durable.deaths = deaths;
         self

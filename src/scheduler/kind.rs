@@ -73,11 +73,14 @@ pub(super) struct Kinds {
 impl Kinds {
     pub fn new(kinds: BTreeMap<String, Settings>) -> Result<Self, SchedulerError> {
         let (mut all, mut lanes) = (BTreeMap::new(), Vec::new());
-        for (name, settings) in kinds {
+        for (name, mut settings) in kinds {
             super::check_name("a kind's name", &name)?;
             if settings.limit == Some(0) {
                 return Err(SchedulerError::Zero("a kind's limit"));
             }
+            // The breaker would refuse the others, and a refusal holds the whole lane.
+            let most_calls = settings.breaker.as_ref().and_then(Breaker::most_calls);
+            settings.limit = settings.limit.into_iter().chain(most_calls).min();
             let own = settings.limit.is_some() || settings.breaker.is_some();
             let lane = u16::try_from(if own { lanes.len() + 1 } else { 0 }).map_err(|_| {
                 SchedulerError::Conflict("at most 65,535 kinds can have a limit or a breaker")

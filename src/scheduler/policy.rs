@@ -74,13 +74,11 @@ pub(super) enum Next {
 
 impl Tally {
     /// Whether a failure now is the job's own: the dependency has served others since it failed this
-    /// job before. `excuse` is asked at most once between two successes.
+    /// job before. `excuse` is not asked again once it has said yes.
     pub fn is_on_its_own(&self, now: Witness, excuse: impl FnOnce() -> bool) -> bool {
-        if self.outages == 0 || now == self.witness {
-            return self.on_its_own;
-        }
         // With no success at all, the count is of a process that has just started.
-        (now > 0 || self.on_its_own) && excuse()
+        let others_succeeded = self.outages > 0 && now != self.witness && now > 0;
+        self.on_its_own || (others_succeeded && excuse())
     }
 
     /// The policy's backoff, which no number of outages uses up.

@@ -1,7 +1,7 @@
 //! Jobs that are tied to a breaker, in memory and durable.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use holdfast::scheduler::*;
@@ -64,11 +64,7 @@ impl Rig {
 
     fn schedule(&self, number: u32, priority: Priority) {
         if self.scheduler.stored().is_ok() {
-            self.scheduler
-                .durable(&NUMBER, &number)
-                .priority(priority)
-                .schedule()
-                .unwrap();
+            submit(self.scheduler.durable(&NUMBER, &number).priority(priority));
         } else {
             let online = self.online.clone();
             let handler = self
@@ -161,6 +157,19 @@ fn many_jobs_that_fail_again_after_a_success_are_an_outage(store: Option<AnyStor
     assert_eq!(rig.breaker.state(), BreakerState::Open);
 }
 
+fn any_number_of_jobs_that_always_fail_come_to_leave_the_breaker_alone(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 1, 100);
+    (0..20).for_each(|_| rig.schedule(POISON, Priority::Medium));
+    for round in 1..=6 {
+        rig.await_calls(20 * round);
+        rig.breaker.permit().unwrap().success();
+        rig.clock.advance(MINUTE);
+    }
+    rig.await_calls(140);
+    // All counted at first, and then eight fewer after each success.
+    assert_eq!(rig.breaker.snapshot().failures, 20 + 12 + 4);
+}
+
 fn a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes(
     store: Option<AnyStore>,
 ) {
@@ -205,6 +214,21 @@ fn closing_the_breaker_by_hand_releases_the_jobs(store: Option<AnyStore>) {
     rig.breaker.force(BreakerState::Closed);
     rig.scheduler.wait_all();
     assert_eq!(rig.calls.len(), 3);
+}
+
+#[test]
+fn jobs_keep_to_a_breakers_limit_on_calls_without_being_refused() {
+    let clock = ManualClock::new();
+    let breaker = Breaker::builder("api").max_concurrent(1).build().unwrap();
+    let scheduler = Scheduler::builder().clock(clock).breaker("call", breaker);
+    let (scheduler, (release, released)) = (scheduler.build().unwrap(), mpsc::channel::<()>());
+    let first = scheduler.job(move |_| Ok(released.recv()?)).kind("call");
+    first.schedule().unwrap();
+    let second = scheduler.job(|_| Ok(())).kind("call").schedule().unwrap();
+    scheduler.job(|_| Ok(())).schedule().unwrap().wait();
+    release.send(()).unwrap();
+    // No time passes, so a refusal would hold this job for ever.
+    assert_eq!(second.wait_timeout(PATIENCE), Some(JobState::Succeeded));
 }
 
 #[test]
@@ -268,6 +292,7 @@ of_both_sorts!(
     once_others_have_succeeded_a_job_that_always_fails_no_longer_opens_the_breaker,
     a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes,
     many_jobs_that_fail_again_after_a_success_are_an_outage,
+    any_number_of_jobs_that_always_fail_come_to_leave_the_breaker_alone,
     counted_failures_back_off_and_a_permanent_error_is_not_counted,
     closing_the_breaker_by_hand_releases_the_jobs
 );

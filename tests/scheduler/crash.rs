@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use holdfast::scheduler::*;
+use holdfast::testing::ManualClock;
 use holdfast::{Journal, Recovery, Step, Transaction};
 
 use crate::common::{Child, child_argument, say};
@@ -13,7 +14,14 @@ use crate::support::*;
 
 fn on_journal(folder: impl AsRef<Path>) -> SchedulerBuilder {
     let journal = Journal::open(folder.as_ref().join("journal")).unwrap();
-    Scheduler::builder().store(journal)
+    Scheduler::builder()
+        .store(journal)
+        .clock(ManualClock::new())
+}
+
+fn run_all(scheduler: SchedulerBuilder) {
+    let clock = ManualClock::new();
+    finish(&scheduler.clock(clock.clone()).build().unwrap(), &clock);
 }
 
 fn stored(folder: &Path) -> Vec<StoredJob> {
@@ -66,8 +74,6 @@ fn kill_a_hundred_times(backlog: usize) {
         let (log, kill_at) = (Log::default(), fastrand::usize(1..EACH_LIFE - 5));
         let scheduler = on_journal(&folder)
             .history(0)
-            // So many kills, so soon after the start, can hit one job three times.
-            .deaths(100)
             .handle(&NUMBER, move |number, _| {
                 (&effects).write_all(&number.to_le_bytes())?;
                 match log.count(number) {
@@ -124,12 +130,7 @@ fn kill_a_hundred_times(backlog: usize) {
     }
     top_up(usize::MAX);
     let log = Log::default();
-    on_journal(&folder)
-        .deaths(100)
-        .handle(&NUMBER, log.handler())
-        .build()
-        .unwrap()
-        .wait_all();
+    run_all(on_journal(&folder).handle(&NUMBER, log.handler()));
     for number in log.read() {
         assert!(
             done.insert(number) || in_flight.remove(&number),
@@ -155,7 +156,7 @@ fn a_job_that_kills_the_process_is_set_aside_and_the_jobs_beside_it_are_not_blam
             }
             Ok(())
         });
-        return scheduler.build().unwrap().wait_all();
+        return run_all(scheduler);
     }
     let folder = tempfile::tempdir().unwrap();
     let scheduler = on_journal(&folder).build().unwrap();
@@ -168,7 +169,7 @@ fn a_job_that_kills_the_process_is_set_aside_and_the_jobs_beside_it_are_not_blam
         lives.each_ref().map(|life| life.1),
         [true, true, true, true, true, false]
     );
-    assert_eq!(lives[5].0, ["done"; 3]);
+    assert_eq!(lives[3].0, ["done"; 3]);
     let [killer] = &stored(folder.path())[..] else {
         panic!("only the killer is left");
     };
@@ -228,6 +229,7 @@ fn after_a_kill_a_job_resumes_its_run_and_starts_no_second() {
         assert!(transaction.recover(Recovery::Undo).unwrap().is_empty());
         let scheduler = Scheduler::builder()
             .store(journal)
+            .clock(ManualClock::new())
             .transaction(&NUMBER, transaction);
         return scheduler.build().unwrap().wait_all();
     }

@@ -56,7 +56,7 @@ on_every_store! {
         let scheduler = durable(&store, &clock).handle(&NUMBER, log.handler()).build().unwrap();
         let (release, _) = occupy(&scheduler);
         for (number, priority) in (0..).zip([Low, Medium, High, Low, High, Medium]) {
-            scheduler.durable(&NUMBER, &number).priority(priority).schedule().unwrap();
+            submit(scheduler.durable(&NUMBER, &number).priority(priority));
         }
         drop(release);
         scheduler.wait_all();

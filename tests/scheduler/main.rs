@@ -21,5 +21,6 @@ mod memory;
 mod recurring;
 mod sample;
 mod support;
+mod suspects;
 mod transaction;
 mod trouble;

@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use holdfast::BoxError;
-use holdfast::scheduler::{JobContext, JobHandle, Kind, Scheduler, SchedulerBuilder};
+use holdfast::scheduler::{
+    InStore, JobBuilder, JobContext, JobHandle, JobState, Kind, Scheduler, SchedulerBuilder,
+};
 use holdfast::testing::ManualClock;
 
 use crate::common::{PATIENCE, next};
@@ -38,6 +40,17 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "it never came about");
         std::thread::park_timeout(Duration::from_micros(200));
     }
+}
+
+/// Waits for all jobs. Time passes only while every one of them is waiting for it.
+pub fn finish(scheduler: &Scheduler, clock: &ManualClock) {
+    eventually(|| {
+        let jobs = scheduler.snapshot().unwrap();
+        if jobs.iter().all(|job| job.state == JobState::Scheduled) {
+            clock.advance(MINUTE);
+        }
+        scheduler.wait_all_timeout(Duration::from_millis(10))
+    });
 }
 
 /// The numbers of the jobs that have run, in order.
@@ -84,6 +97,14 @@ impl Log {
             rest(number, cx)
         }
     }
+}
+
+/// Stores a job between two of the scheduler's looks at its queue, so that a look which began
+/// before a pause, or while a worker was free, cannot take it.
+pub fn submit(job: JobBuilder<InStore>) {
+    let (told, heard) = mpsc::channel();
+    job.submit(move |stored| told.send(stored.is_ok()).unwrap());
+    assert!(next(&heard));
 }
 
 /// Takes up a worker until the sender is dropped.

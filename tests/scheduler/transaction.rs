@@ -130,9 +130,13 @@ on_every_store! {
     fn cancelling_a_job_whose_step_is_overdue_undoes_the_run_when_the_step_returns(store) {
         let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
         let (acted, undone, opened) = (log.clone(), log.clone(), gate.clone());
-        let step = Step::new("slow", move |_: &mut u32, _| {
+        let step = Step::new("slow", move |_: &mut u32, cx| {
             acted.push(ACTION);
             opened.wait();
+            // The cancel may still be on its way from the job to the run.
+            if cx.attempt() > 1 {
+                cx.stop_token().wait_timeout(crate::common::PATIENCE);
+            }
             Ok(())
         });
         let step = step.undo(move |_, _| {
@@ -163,8 +167,18 @@ on_every_store! {
 
 #[test]
 fn whichever_write_is_the_last_before_a_crash_the_job_has_exactly_one_run() {
-    for writes in 1.. {
-        let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+    crash_after_each_write(0);
+}
+
+#[test]
+fn the_same_holds_for_a_job_under_suspicion() {
+    crash_after_each_write(2);
+}
+
+fn crash_after_each_write(earlier_crashes: usize) {
+    for writes in 0.. {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let disk = crate::suspects::interrupted(1, earlier_crashes, &clock);
         let unreliable = Unreliable::new(&disk);
         let store: AnyStore = unreliable.clone();
         let keys = Arc::new(Mutex::new(std::collections::HashSet::new()));
@@ -178,14 +192,13 @@ fn whichever_write_is_the_last_before_a_crash_the_job_has_exactly_one_run() {
             });
             start(store, &clock, &transaction)
         };
-        let scheduler = life(&store);
         unreliable.fail_after(writes);
-        scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        let scheduler = life(&store);
         eventually(|| unreliable.refused() > 0 || scheduler.wait_all_timeout(Duration::ZERO));
         drop(scheduler);
 
         let store: AnyStore = Arc::new(disk);
-        life(&store).wait_all();
+        finish(&life(&store), &clock);
         // A step whose end was not recorded runs again, under the same key.
         let mut steps = log.read();
         steps.dedup();

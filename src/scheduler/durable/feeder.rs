@@ -10,6 +10,7 @@ use super::job::Submission;
 use super::leased::Leased;
 use super::notes;
 use super::room::Ahead;
+use super::suspects::{Moment, Suspects};
 use crate::Retry;
 use crate::breaker::BreakerState;
 use crate::clock::{WALL_RECHECK, to_micros};
@@ -19,7 +20,7 @@ use crate::scheduler::board::Place;
 use crate::scheduler::engine::{State, Work, abandon, deadline, park_until};
 use crate::scheduler::time::{Now, Timeline};
 use crate::store::StoreError;
-use crate::store::queue::{Exchanged, Lease, Settlement, Want};
+use crate::store::queue::{Exchanged, Lease, Settle, Settlement, Want};
 use crate::sync::atomic::Ordering;
 use crate::sync::thread;
 
@@ -44,6 +45,7 @@ pub(super) struct Feeder {
     held: BTreeMap<u64, Arc<Leased>>,
     /// One for each handler.
     shares: Vec<Share>,
+    suspects: Suspects,
     leases: u64,
     unrecorded: Vec<Settlement>,
     ahead: Ahead,
@@ -113,6 +115,7 @@ impl Feeder {
         Self {
             held: BTreeMap::new(),
             shares: shares.collect(),
+            suspects: Suspects::default(),
             leases: 0,
             unrecorded: Vec::new(),
             ahead: Ahead::default(),
@@ -132,7 +135,7 @@ impl Feeder {
             }
             self.read_mail();
             let rest = self.round();
-            if closed && self.held.is_empty() {
+            if closed && self.held.is_empty() && self.suspects.is_empty() {
                 break;
             }
             match rest {
@@ -172,6 +175,7 @@ impl Feeder {
                     share.lowered.insert(settlement.id);
                 }
             }
+            self.suspects.settled(settlement.id);
             self.unrecorded.push(settlement);
         }
     }
@@ -184,15 +188,31 @@ impl Feeder {
             share.trying = breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed);
             share.trial = share.trial.filter(|_| share.trying);
         }
-        self.restore_priorities()?;
+        self.restore_priorities();
         let pauses = self.durable.pauses.load(Ordering::SeqCst);
-        let (now, surplus, want, hold) = engine.change(|state| {
+        let (moment, surplus, mut want, hold, halted) = engine.change(|state| {
             let now = engine.advance(state);
+            let moment = Moment {
+                monotonic: Duration::from_micros(now.on(Timeline::Monotonic)),
+                lent: state.lent(),
+            };
             let lanes = state.board.lanes.iter();
             let hold = lanes.filter_map(|lane| lane.held_until()).min();
-            (now, self.take_surplus(state), self.want(state, now), hold)
+            let (surplus, want) = (self.take_surplus(state), self.want(state, now));
+            (
+                moment,
+                surplus,
+                want,
+                hold,
+                state.closed || state.board.paused,
+            )
         });
         surplus.into_iter().for_each(abandon);
+        if halted {
+            self.release_suspects();
+        }
+        let has_room = want.most > 0;
+        want.most -= usize::from(has_room && self.suspects.has_next(moment));
         let mut rest = Rest {
             monotonic: hold.map_or(Duration::MAX, Duration::from_micros),
             wall: u64::MAX,
@@ -207,7 +227,7 @@ impl Feeder {
             }
             if let Some(due) = exchanged.next_due {
                 let wait = Duration::from_micros(due.saturating_sub(want.now)).min(WALL_RECHECK);
-                let deadline = Duration::from_micros(now.on(Timeline::Monotonic)) + wait;
+                let deadline = moment.monotonic + wait;
                 (rest.monotonic, rest.wall) = (rest.monotonic.min(deadline), due);
             }
             leases = exchanged.leases;
@@ -215,7 +235,13 @@ impl Feeder {
         let hungry = !want.kinds.is_empty() && leases.len() == want.most;
         let serial = leases.iter().any(|lease| lease.job.serial.is_some());
         let trickle = !hungry && !serial && (1..Self::TRICKLE).contains(&leases.len());
-        self.hand_out(leases, pauses, hungry);
+        self.suspects.detain(&mut leases, pauses);
+        let suspect = has_room.then(|| self.suspects.next(moment)).flatten();
+        let others = leases.into_iter().map(|lease| (lease, pauses));
+        let hungry = hungry || (has_room && self.suspects.has_next(moment));
+        self.hand_out(suspect.into_iter().chain(others), hungry);
+        let next_turn = self.suspects.deadline(moment).unwrap_or(Duration::MAX);
+        rest.monotonic = rest.monotonic.min(next_turn);
         if recording {
             self.durable.changes.announce();
         }
@@ -225,20 +251,34 @@ impl Feeder {
         Ok(rest)
     }
 
-    fn restore_priorities(&mut self) -> Result<(), StoreError> {
+    fn release_suspects(&mut self) {
+        let release = |lease: Lease| Settlement {
+            id: lease.job.id,
+            fence: lease.fence,
+            settle: Settle::Release,
+            execution: None,
+        };
+        self.unrecorded
+            .extend(self.suspects.take_all().map(release));
+    }
+
+    /// Each costs a write, so a round takes only a few. One that fails stays last until it has run.
+    fn restore_priorities(&mut self) {
+        const FEW: usize = 4;
+        let Durable { engine, queue, .. } = &*self.durable;
         let in_hand = |id: &u64| {
             let mut held = self.held.values().map(|leased| leased.control().id());
             self.unrecorded.iter().any(|one| one.id == *id)
                 || held.any(|it| it == JobId::Stored(*id))
         };
         for share in self.shares.iter_mut().filter(|share| !share.trying) {
-            while let Some(&id) = share.lowered.iter().find(|id| !in_hand(id)) {
-                let edited = catch(|| self.durable.queue.edit(id, &mut notes::restore_priority));
-                edited.map_err(StoreError::other)??;
+            let free = share.lowered.iter().copied().filter(|id| !in_hand(id));
+            for id in Vec::from_iter(free.take(FEW)) {
+                let _ = catch(|| queue.edit(id, &mut notes::restore_priority));
                 share.lowered.remove(&id);
+                engine.feeder.raise();
             }
         }
-        Ok(())
     }
 
     fn exchange(&mut self, want: &Want) -> Result<Exchanged, StoreError> {
@@ -324,11 +364,12 @@ impl Feeder {
         state.take(slots)
     }
 
-    /// `hungry` says that the queue may have more than there was room for.
-    fn hand_out(&mut self, leases: Vec<Lease>, pauses: u64, hungry: bool) {
-        let (durable, full) = (self.durable.clone(), self.held.len() + leases.len());
-        let mut jobs = Vec::with_capacity(leases.len());
-        for lease in leases {
+    /// Each lease comes with the count of pauses from before it. `hungry` says that there may be more
+    /// than there was room for.
+    fn hand_out(&mut self, leases: impl Iterator<Item = (Lease, u64)>, hungry: bool) {
+        let durable = self.durable.clone();
+        let mut jobs = Vec::with_capacity(leases.size_hint().0);
+        for (lease, pauses) in leases {
             self.leases += 1;
             let Some((leased, terms, turn)) = Leased::new(&durable, self.leases, pauses, lease)
             else {
@@ -341,7 +382,7 @@ impl Feeder {
             jobs.push((leased, terms, turn));
         }
         let leased_none = jobs.is_empty();
-        if full == 0 {
+        if self.held.is_empty() {
             self.ahead.reset();
         }
         durable.engine.change(|state| {

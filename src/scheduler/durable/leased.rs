@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::Durable;
 use super::notes::{NEVER, Notes, plan_of};
+use super::suspects::{AWAY, is_suspect};
 use crate::error::{catch, summary};
 use crate::scheduler::board::{Terms, Turn};
 use crate::scheduler::control::Control;
@@ -21,9 +22,6 @@ use crate::{BoxError, Retry};
 
 /// For a kind that was given no policy.
 const RETRY: Retry = Retry::times(5).backoff(Duration::from_secs(1), Duration::from_secs(3600));
-
-/// After this many interruptions a job is under suspicion of killing the process.
-const SUSPICIOUS: u32 = 2;
 
 pub(super) struct Leased {
     control: Control,
@@ -63,8 +61,7 @@ impl Leased {
             .ok()?;
         let terms = Terms {
             lane: handlers[handler].0.lane,
-            // Suspects run one at a time, under the one key that no user can give.
-            serial: (job.interruptions >= SUSPICIOUS).then(Arc::default),
+            serial: None,
             stored: true,
         };
         let turn = Turn {
@@ -124,10 +121,13 @@ impl Leased {
         if held.notes.deaths >= durable.deaths {
             return held.set_aside(plan.as_ref());
         }
+        if held.notes.deaths > 0 && job.interruptions > 0 {
+            return held.stay_away();
+        }
         let Some(admitted) = shift.admit() else {
             return (Settle::Release, None);
         };
-        if job.interruptions >= SUSPICIOUS {
+        if is_suspect(job) {
             held.notes.deaths += 1;
             if held.note().is_err() {
                 return (Settle::Release, None);
@@ -143,11 +143,7 @@ impl Leased {
             listener: None,
         };
         let (attempt, result) = admitted.attempt(&cx, held.notes.tally, || handler.run(held, &cx));
-        // It has not killed the process, and must not be blamed if something else now does.
-        if std::mem::take(&mut held.notes.deaths) > 0 {
-            let _ = held.note();
-        }
-        held.notes.tally.attempts = cx.attempt();
+        (held.notes.deaths, held.notes.tally.attempts) = (0, cx.attempt());
         if result.is_err() && held.is_cancelled() {
             return self.cancel(held);
         }
@@ -278,6 +274,13 @@ impl Held {
         self.notes.error = Some(error);
         let notes = self.notes.text();
         (Settle::Fail { notes }, Some(Ending::Failed))
+    }
+
+    fn stay_away(&mut self) -> Verdict {
+        self.notes.tally.attempts = self.notes.attempts(&self.lease.job) - 1;
+        let wait = AWAY.delay_after(self.notes.deaths).unwrap_or_default();
+        let due = self.started.saturating_add(micros_up(wait));
+        (self.again(due, None, false), None)
     }
 
     /// A recurring job is paused instead of failed, or the next start would register it afresh.

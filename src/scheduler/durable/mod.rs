@@ -8,6 +8,7 @@ mod leased;
 mod notes;
 mod room;
 mod stored;
+mod suspects;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -154,7 +154,8 @@ impl StoredJobs {
     /// kind, which undoes its transaction if it has one.
     pub fn cancel(&self, id: JobId) -> Result<Cancel, SchedulerError> {
         let answer = self.edit(id, |job, now| {
-            let begun = job.interruptions > 0 || Notes::of(job).is_ok_and(|notes| notes.run.open);
+            let is_unfinished = |notes: Notes| notes.run.open || notes.deaths > 0;
+            let begun = job.interruptions > 0 || Notes::of(job).is_ok_and(is_unfinished);
             match job.standing {
                 Standing::Failed => (Edit::Leave, Cancel::TooLate),
                 Standing::Waiting if !begun => (removal(job, now), Cancel::Cancelled),
