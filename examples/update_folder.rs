@@ -76,7 +76,10 @@ fn run(arguments: Arguments) -> Result<(), BoxError> {
     }
     for report in reports {
         match report.outcome() {
-            Outcome::Success if report.errors().is_empty() => say("Finished an earlier update."),
+            Outcome::Success => {
+                warn_if_untidy(&report);
+                say("Finished an earlier update.");
+            }
             Outcome::Cancelled => say("Undid an earlier update."),
             Outcome::Failed if folders.is_some() || mode == Recovery::Undo => {
                 say("Undid an earlier update, which had failed.");
@@ -132,12 +135,7 @@ impl Updater {
         if report.outcome() != Outcome::Success {
             return Err(explain(&report));
         }
-        for error in report.errors() {
-            eprintln!(
-                "update_folder: updated, but not tidied up: {}",
-                error.cause()
-            );
-        }
+        warn_if_untidy(&report);
         let summary = report.into_result()?.summary();
         if summary != Summary::default()
             && let Ok(left @ 1..) = files::sweep(target)
@@ -170,6 +168,13 @@ fn say(line: &str) {
     let _ = writeln!(std::io::stdout(), "{line}");
 }
 
+fn warn_if_untidy(report: &Report<Changes>) {
+    for error in report.errors() {
+        let cause = error.cause();
+        eprintln!("update_folder: updated, but not tidied up: {cause}");
+    }
+}
+
 fn describe(summary: Summary) -> String {
     let counts = [
         ("files written", summary.written),
@@ -197,8 +202,7 @@ fn explain(report: &Report<Changes>) -> BoxError {
     match report.outcome() {
         Outcome::Cancelled => "cancelled; the target is as it was".into(),
         Outcome::Failed => format!("{causes}; the target is as it was").into(),
-        Outcome::Success => format!("updated, but not tidied up: {causes}").into(),
-        Outcome::Stuck => format!("{causes}; once that is put right, run --recover").into(),
+        _ => format!("{causes}; once that is put right, run --recover").into(),
     }
 }
 

@@ -175,7 +175,9 @@ on_every_store! {
             }
             let [run] = &tx.runs().unwrap()[..] else { panic!() };
             assert_eq!((run.status, run.place.clone(), run.deaths), (Status::SetAside, Some(("2".into(), phase)), 3));
-            rig.expect(&tx.retry(&run.id).unwrap(), rest, outcome);
+            let report = tx.retry(&run.id).unwrap();
+            rig.expect(&report, rest, outcome);
+            assert!(!report.to_string().contains("died"), "{report}");
         }
     }
 

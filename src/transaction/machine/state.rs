@@ -260,6 +260,10 @@ impl State {
         self.died_in_posts = false;
         if self.pause == Some(Pause::SetAside) {
             self.pause = Some(Pause::Stuck);
+            // Posts' errors outlast a recovery, and the last is the one that set the run aside.
+            if matches!(self.at, At::Post(_)) {
+                self.errors.pop();
+            }
         }
     }
 
