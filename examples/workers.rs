@@ -43,13 +43,19 @@ fn work(name: String) -> Result<(), BoxError> {
         Step::new(id, move |order: &mut u32, cx| {
             println!("{name}: {id} order {order}");
             // Real work would pass `cx.idempotency_key()` on, since a step may run twice.
+            // The first worker is slow, so that it is killed in the middle.
+            let seconds = if cx.is_recovered() { 0 } else { seconds };
             cx.stop_token().wait_timeout(Duration::from_secs(seconds));
             Ok(cx.stop_if_asked()?)
         })
     };
     let store = store()?;
     let fulfil = Transaction::builder("fulfil")
-        .steps([step("charging", 0), step("packing", 2), step("shipping", 0)])
+        .steps([
+            step("charging", 0),
+            step("packing", 60),
+            step("shipping", 0),
+        ])
         .store(store.clone())
         .build()?;
     let _recovering = fulfil.keep_recovering(Recovery::Continue, move |report| {

@@ -86,7 +86,8 @@ pub trait Store: Send + Sync + 'static {
             .and_then(|(claim, record)| record.is_none().then_some(claim)))
     }
 
-    /// Whether someone holds the key. It is a hint.
+    /// Whether someone holds the key. It is a hint. A store that releases claims in the background
+    /// first waits for those that this process has dropped.
     fn is_claimed(&self, key: &Key) -> Result<bool, StoreError> {
         Ok(self.claims().is_held(key))
     }

@@ -59,6 +59,8 @@ pub(super) struct Engine {
 pub(super) struct Live {
     pub runs: HashMap<RunId, Arc<Link>>,
     pub shut_down: bool,
+    /// Whether a thread looks for cancels from other processes.
+    pub watched: bool,
 }
 
 /// A run id, taken in this process. Everyone takes it before claiming the record, so a claim that

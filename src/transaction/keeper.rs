@@ -5,16 +5,19 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::engine::{Engine, ReportListener};
+use super::link::{Link, Shared};
 use super::report::AnyData;
 use super::run::Why;
 use super::{Error, Recovery, Report, RunId, Status};
-use crate::clock::{self};
+use crate::clock::{self, SystemClock};
 use crate::executor::{Executor, background};
 use crate::sync::{Mutex, thread};
 use crate::{Retry, StopToken};
 
 /// How often background recovery looks for runs that have become free.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// How many runs it takes over at once from other processes.
+const MOST_AT_ONCE: usize = 32;
 /// How background recovery spaces its tries at a run that stays stuck.
 const STUCK_BACKOFF: Retry = Retry::forever()
     .backoff(Duration::from_secs(5), Duration::from_secs(3600))
@@ -29,12 +32,13 @@ impl Engine {
         self.storage()?;
         let stop = StopToken::new();
         self.upkeep.add_keeper(&stop, &listener);
-        let keeper = Keeper {
+        let mut keeper = Keeper {
             engine: Arc::downgrade(self),
             mode,
             listener,
             stop: stop.clone(),
             tried: Arc::default(),
+            overlapping: Vec::new(),
         };
         if self.live.lock().shut_down {
             return Err(Error::ShutDown);
@@ -58,6 +62,13 @@ struct Keeper {
     stop: StopToken,
     /// For each run that stayed stuck: how often, and the monotonic time of its next try.
     tried: Arc<Mutex<HashMap<RunId, (u32, Duration)>>>,
+    /// The runs that it has started and not waited for.
+    overlapping: Vec<Arc<Link>>,
+}
+
+/// A run that waits between attempts runs no code, and must not hold up the rest.
+fn is_quiet(run: &Shared) -> bool {
+    run.reported.is_some() || run.rest.is_some()
 }
 
 /// The listener may hold the transaction, which would then never be dropped.
@@ -72,7 +83,7 @@ impl Drop for Keeper {
 
 impl Keeper {
     /// Recovers what is free, and says when to look again. `None` means that the transaction is gone.
-    fn look(&self) -> Option<Duration> {
+    fn look(&mut self) -> Option<Duration> {
         let engine = self.engine.upgrade()?;
         engine.prune_soon();
         let began = engine.hooks.clock.monotonic();
@@ -94,7 +105,11 @@ impl Keeper {
             .lock()
             .retain(|id, _| still_there.contains(id) || live.contains(id));
 
-        for id in runs.iter().take_while(|_| !self.stop.is_stopped()) {
+        for id in &runs {
+            self.wait_for_room();
+            if self.stop.is_stopped() {
+                break;
+            }
             let now = engine.hooks.clock.monotonic();
             if self
                 .tried
@@ -106,15 +121,29 @@ impl Keeper {
             }
             if let Ok(Some(picked)) = engine.pick_up(id, Why::Sweep, self.mode, None, None) {
                 let (link, on_report) = (picked.link.clone(), self.on_report(&engine));
+                let alone = !picked.may_overlap();
                 background().execute(Box::new(move || picked.start(on_report)));
-                // One at a time, so that a run that kills the process takes no other's record with
-                // it. One that waits between attempts runs no code, and must not hold up the rest.
-                link.wait(|shared| {
-                    (shared.reported.is_some() || shared.rest.is_some()).then_some(())
-                });
+                // Alone, a run that kills the process takes no other's record with it.
+                match alone {
+                    true => link.wait(|shared| is_quiet(shared).then_some(())),
+                    false => self.overlapping.push(link),
+                }
             }
         }
         Some(took.saturating_mul(20).clamp(LOOK_EVERY, LOOK_EVERY * 10))
+    }
+
+    fn wait_for_room(&mut self) {
+        const LOOK_AGAIN: Duration = Duration::from_millis(10);
+        loop {
+            self.overlapping.retain(|link| !is_quiet(&link.lock()));
+            if self.overlapping.len() < MOST_AT_ONCE || self.stop.is_stopped() {
+                return;
+            }
+            let deadline = clock::deadline(&SystemClock, LOOK_AGAIN);
+            let oldest = &self.overlapping[0];
+            oldest.wait_until(&SystemClock, deadline, |it| is_quiet(it).then_some(()));
+        }
     }
 
     fn on_report(&self, engine: &Engine) -> impl FnOnce(Report<AnyData>) + Send + use<> {

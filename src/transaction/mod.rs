@@ -171,8 +171,8 @@ impl<D: Send + 'static, I> Transaction<D, I> {
     }
 
     /// Does as [`RunHandle::cancel`], by id. A run that rests in the store is undone in the
-    /// background, with a [late report](Builder::on_late_report). One that another process is
-    /// executing is [`Busy`](Error::Busy).
+    /// background, with a [late report](Builder::on_late_report). For one that another process is
+    /// executing, the answer is [`Requested`](Cancellation::Requested) or `TooLate`.
     pub fn cancel(&self, id: impl AsRef<str>) -> Result<Cancellation, Error> {
         self.engine.cancel(&id.as_ref().into())
     }

@@ -3,8 +3,6 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
-use uuid::Uuid;
-
 use super::engine::{Engine, Hold};
 use super::machine::Pause;
 use super::progress::Listener;
@@ -190,11 +188,9 @@ impl Engine {
     pub(super) fn survey(self: &Arc<Self>, mode: Recovery) -> Result<Vec<RunId>, Error> {
         let shelf = &self.storage()?.shelf;
         let mut signals = HashSet::new();
-        for (key, record) in shelf.ask(|store| store.list(&shelf.signals))? {
-            if let Ok((id, nonce)) = crate::text::decode::<(String, Uuid)>(&record.head) {
-                self.tidy(&id.into(), nonce, key.clone());
-                signals.insert(key);
-            }
+        for (id, nonce, key) in self.signals()? {
+            self.tidy(&id, nonce, key.clone());
+            signals.insert(key);
         }
         let free: HashSet<Key> = shelf
             .ask(|store| store.unclaimed(&shelf.runs))?

@@ -10,8 +10,13 @@ use super::link::{Life, Link};
 use super::run::{ended_report, load};
 use super::storage::{self, Signal};
 use super::{Error, Outcome, RunId};
-use crate::clock;
-use crate::store::{Change, Key, Reason, Record, Write};
+use crate::StopToken;
+use crate::clock::{self, SystemClock};
+use crate::store::{Change, Claim, Key, Reason, Record, Write};
+use crate::sync::thread;
+
+/// How often a process that executes runs on a shared store looks for cancels from other processes.
+const LOOK_FOR_CANCELS: Duration = Duration::from_secs(1);
 
 /// The answer to a cancel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -20,6 +25,9 @@ pub enum Cancellation {
     Accepted,
     /// The run has reached its point of no return, or finished its last step.
     TooLate,
+    /// Another process has the run, and heeds the stored request within about a second. The run may
+    /// get to its end or its point of no return first.
+    Requested,
 }
 
 impl Cancellation {
@@ -50,7 +58,7 @@ impl Engine {
         };
         link.interrupt();
         if self.storage.is_some() {
-            self.send(&id, nonce, Signal::Cancel, "()".into())?;
+            self.send(&id, nonce, Signal::Cancel)?;
         }
         Ok(Some(Cancellation::Accepted))
     }
@@ -60,16 +68,21 @@ impl Engine {
             let link = match self.running(id) {
                 Some(link) => link,
                 None => match self.hold(id)? {
-                    Hold::Got(held) => break held,
+                    Hold::Got(held) => break Some(held),
                     Hold::Here(link) => link,
-                    Hold::Elsewhere => return Err(Error::Busy(id.to_string())),
+                    Hold::Elsewhere => break None,
                 },
             };
             if let Some(answer) = self.cancel_live(&link)? {
                 return Ok(answer);
             }
         };
-        let Some(record) = &held.record else {
+        let shelf = &self.storage()?.shelf;
+        let (record, answer) = match &held {
+            Some(held) => (held.record.clone(), Cancellation::Accepted),
+            None => (shelf.read(&shelf.run_key(id))?, Cancellation::Requested),
+        };
+        let Some(record) = &record else {
             let ended = ended_report(self, id)?.ok_or_else(|| Error::UnknownRun(id.to_string()))?;
             return Ok(Cancellation::after(ended.outcome()));
         };
@@ -77,10 +90,60 @@ impl Engine {
         if state.too_late_to_cancel(&self.plan) {
             return Ok(Cancellation::TooLate);
         }
-        self.send(id, head.run.nonce, Signal::Cancel, "()".into())?;
+        self.send(id, head.run.nonce, Signal::Cancel)?;
         drop(held);
         self.wake_in_background(id.clone());
-        Ok(Cancellation::Accepted)
+        Ok(answer)
+    }
+
+    /// Heeds other processes' cancels for as long as any run is live here.
+    pub(super) fn watch_for_cancels(self: &Arc<Self>) {
+        if std::mem::replace(&mut self.live.lock().watched, true) {
+            return;
+        }
+        let engine = Arc::downgrade(self);
+        let watch = move || {
+            while clock::sleep(&SystemClock, LOOK_FOR_CANCELS, &StopToken::new())
+                && engine.upgrade().is_some_and(|engine| engine.heed_cancels())
+            {}
+        };
+        if thread::spawn("holdfast-cancels", watch).is_err() {
+            self.live.lock().watched = false;
+        }
+    }
+
+    /// Returns whether to go on looking. What fails here is tried again then.
+    fn heed_cancels(&self) -> bool {
+        let mut live = self.live.lock();
+        live.watched = !live.runs.is_empty();
+        let (true, Some(storage)) = (live.watched, &self.storage) else {
+            return false;
+        };
+        drop(live);
+        for (id, nonce, key) in self.signals().unwrap_or_default() {
+            let is_news = |link: &Arc<Link>| {
+                let shared = link.lock();
+                shared.nonce == nonce && !shared.outside.cancel
+            };
+            if key == storage.shelf.signal_key(nonce, Signal::Cancel)
+                && let Some(link) = self.running(&id).filter(is_news)
+            {
+                self.tidy(&id, nonce, key);
+                let _ = self.cancel_live(&link);
+            }
+        }
+        true
+    }
+
+    /// Every stored signal, after the id and the nonce of its run.
+    pub(super) fn signals(&self) -> Result<Vec<(RunId, Uuid, Key)>, Error> {
+        let shelf = &self.storage()?.shelf;
+        let address = |(key, record): (Key, Record)| {
+            let (id, nonce): (String, Uuid) = crate::text::decode(&record.head).ok()?;
+            Some((id.into(), nonce, key))
+        };
+        let signals = shelf.ask(|store| store.list(&shelf.signals))?;
+        Ok(signals.into_iter().filter_map(address).collect())
     }
 
     /// Stores an input for the run's current or next suspension.
@@ -93,23 +156,31 @@ impl Engine {
             .ok_or_else(|| Error::UnknownRun(id.to_string()))?;
         let nonce = storage::parse_run(&record)?.0.run.nonce;
         match shelf.ask(|store| store.claim(&shelf.signal_key(nonce, Signal::Input)))? {
-            Some((_sole_sender, None)) => self.send(id, nonce, Signal::Input, input),
+            Some((claim, None)) => self.put_signal(id, nonce, claim.key(), Some(&claim), input),
             _ => Err(Error::AlreadyResumed(id.to_string())),
         }
     }
 
-    fn send(&self, id: &RunId, nonce: Uuid, signal: Signal, data: Arc<str>) -> Result<(), Error> {
-        let shelf = &self.storage()?.shelf;
-        let key = shelf.signal_key(nonce, signal);
+    fn send(&self, id: &RunId, nonce: Uuid, signal: Signal) -> Result<(), Error> {
+        let key = self.storage()?.shelf.signal_key(nonce, signal);
+        self.put_signal(id, nonce, &key, None, "()".into())
+    }
+
+    fn put_signal(
+        &self,
+        id: &RunId,
+        nonce: Uuid,
+        key: &Key,
+        claim: Option<&Claim>,
+        data: Arc<str>,
+    ) -> Result<(), Error> {
         let record = Record::new(crate::text::own(&(id.as_str(), nonce)), "()", data);
-        shelf.ask(|store| {
-            store.write(vec![Write::new(
-                key.clone(),
-                Change::Put(record),
-                Reason::Signal,
-            )])
-        })?;
-        self.tidy(id, nonce, key);
+        let mut write = Write::new(key.clone(), Change::Put(record), Reason::Signal);
+        write.claim = claim.cloned();
+        self.storage()?
+            .shelf
+            .ask(|store| store.write(vec![write]))?;
+        self.tidy(id, nonce, key.clone());
         Ok(())
     }
 
@@ -170,7 +241,7 @@ impl Engine {
                     format_args!("still running at the shutdown's deadline"),
                 );
                 // If this cannot be recorded, the worst that follows is one death too many.
-                let _ = self.send(&id, nonce, Signal::Spared, "()".into());
+                let _ = self.send(&id, nonce, Signal::Spared);
             }
         }
         all_stopped

@@ -7,8 +7,9 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::engine::{Engine, Hold, ReportListener};
+use super::machine::{Pause, State};
 use super::run::Why;
-use super::storage::{self, Ending, Signal};
+use super::storage::{self, Ending, Signal, Storage};
 use super::{Error, Recovery, RunId};
 use crate::StopToken;
 use crate::clock::{self, Alarm, Timer, WALL_RECHECK};
@@ -66,13 +67,21 @@ impl Drop for Engine {
 }
 
 impl Engine {
-    /// Looks after a run that has just been parked and released.
-    pub(super) fn watch_parked(self: &Arc<Self>, id: &RunId, nonce: Uuid, until: u64) {
-        // Another process may have sent an input while this one still held the claim.
-        let shelf = self.storage.as_ref().map(|storage| &storage.shelf);
-        match shelf.map(|shelf| shelf.read(&shelf.signal_key(nonce, Signal::Input))) {
-            Some(Ok(Some(_))) => self.wake_in_background(id.clone()),
-            _ => self.watch_deadline(id, until),
+    /// Looks after a run that stays stored, and whose claim has just been dropped.
+    pub(super) fn left_stored(self: &Arc<Self>, id: &RunId, nonce: Uuid, state: &State) {
+        let Some(Storage { shelf, .. }) = &self.storage else {
+            return;
+        };
+        // Once this has answered, other processes find the run free.
+        let _ = shelf.ask(|store| store.is_claimed(&shelf.run_key(id)));
+        let Some(Pause::Suspended(until)) = state.pause else {
+            return;
+        };
+        // One that found it claimed has left its signal to this one.
+        let has = |signal| matches!(shelf.read(&shelf.signal_key(nonce, signal)), Ok(Some(_)));
+        match has(Signal::Input) || (!state.committed && has(Signal::Cancel)) {
+            true => self.wake_in_background(id.clone()),
+            false => self.watch_deadline(id, until),
         }
     }
 
@@ -163,14 +172,16 @@ impl Engine {
         {
             // The key may have been used again since it was listed.
             if expired(&record)
-                && let Ok(Hold::Got(_held)) = self.hold(&RunId(key.id.clone()))
+                && let Ok(Hold::Got(held)) = self.hold(&RunId(key.id.clone()))
+                && held.record.is_none()
                 && shelf
                     .read(&key)
                     .is_ok_and(|record| record.is_some_and(|record| expired(&record)))
             {
-                let _ = shelf.ask(|store| {
-                    store.write_lazily(vec![Write::new(key, Change::Remove, Reason::End)])
-                });
+                // The write under the claim changes nothing, but fails the batch if that is lost.
+                let fence = Write::claimed(&held.claim, Change::Remove, Reason::End);
+                let batch = vec![fence, Write::new(key, Change::Remove, Reason::End)];
+                let _ = shelf.ask(|store| store.write_lazily(batch));
             }
         }
     }

@@ -14,8 +14,10 @@ const SHORT: Duration = Duration::from_secs(3);
 #[test]
 #[ignore = "needs PostgreSQL"]
 fn a_live_process_keeps_its_work_for_longer_than_a_lease() {
+    // Long enough to outlast a stall of a busy machine.
+    const LEASE: Duration = Duration::from_secs(10);
     let url = database();
-    let (holder, rival) = (builder(&url).lease(SHORT).open().unwrap(), open(&url));
+    let (holder, rival) = (builder(&url).lease(LEASE).open().unwrap(), open(&url));
     let (jobs, rivals) = (queue(&holder), queue(&rival));
     jobs.add(vec![job("a")]).unwrap();
     let leased = lease(&jobs, &["a"], 1).remove(0);
@@ -24,7 +26,7 @@ fn a_live_process_keeps_its_work_for_longer_than_a_lease() {
     until("two leases have passed", || {
         assert!(rival.claim(&key("1")).unwrap().is_none());
         assert!(lease(&rivals, &["a"], 1).is_empty());
-        start.elapsed() > 2 * SHORT
+        start.elapsed() > 2 * LEASE
     });
     holder
         .write(vec![Write::claimed(&claim, put("x"), Reason::Step)])

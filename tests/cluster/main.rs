@@ -18,5 +18,6 @@ mod outages;
 mod pooler;
 mod queue;
 mod records;
+mod runs;
 mod sample;
 mod schedulers;

@@ -26,9 +26,10 @@ struct Pooler {
 impl Pooler {
     fn start() -> Self {
         let server = Server::shared().port();
-        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let port = free.local_addr().unwrap().port();
-        drop(free);
+        // Below the ephemeral range, so that no client takes it before the pooler does.
+        let is_free = |port: &u16| TcpListener::bind((Ipv4Addr::LOCALHOST, *port)).is_ok();
+        let mut ports = std::iter::repeat_with(|| fastrand::u16(30_000..32_000));
+        let port = ports.find(is_free).unwrap();
         let folder = tempfile::tempdir().unwrap();
         let settings = folder.path().join("pgbouncer.ini");
         let as_root = std::os::unix::fs::MetadataExt::uid(&folder.path().metadata().unwrap()) == 0;

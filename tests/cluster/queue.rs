@@ -466,3 +466,44 @@ fn imported_jobs_keep_their_ids_even_where_two_queues_share_them() {
     assert!(other.list(0, 10).unwrap() == jobs);
     assert!(other.add(vec![job("a")]).unwrap()[0].id > 53);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_pause_from_another_process_reaches_jobs_that_are_leased_and_have_not_started() {
+    let url = database();
+    let (holder, other) = (open(&url), open(&url));
+    let (jobs, others) = (queue(&holder), queue(&other));
+    jobs.add(vec![job("a"), job("a")]).unwrap();
+    let leases = lease(&jobs, &["a"], 2);
+    let may_start = || [0, 1].map(|at| jobs.holds(leases[at].job.id, leases[at].fence));
+    let mut pause = |job: &Job| {
+        Edit::Replace(Job {
+            paused: true,
+            ..job.clone()
+        })
+    };
+    others.edit(leases[0].job.id, &mut pause).unwrap();
+    until("the pause is seen", || may_start() == [false, true]);
+    others.set_paused(true).unwrap();
+    assert_eq!(may_start(), [false, false]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_history_stays_bounded_when_jobs_are_only_ever_cancelled() {
+    let (url, clock) = (database(), holdfast::testing::ManualClock::new());
+    let kind = holdfast::scheduler::Kind::<()>::new("timer");
+    let scheduler = holdfast::Scheduler::builder()
+        .store(open(&url))
+        .clock(clock);
+    let scheduler = scheduler
+        .history(8)
+        .handle(&kind, |(), _| Ok(()))
+        .build()
+        .unwrap();
+    for _ in 0..60 {
+        let timer = scheduler.durable(&kind, &()).delay(HOUR).schedule();
+        timer.unwrap().cancel().unwrap();
+    }
+    until("it is pruned", || count(&url, "holdfast.history") <= 10);
+}

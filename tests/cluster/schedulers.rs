@@ -6,11 +6,9 @@ use std::time::Duration;
 use holdfast::postgres::Postgres;
 use holdfast::scheduler::{JobState, Kind, Scheduler, SchedulerBuilder};
 use holdfast::testing::ManualClock;
-use holdfast::transaction::Builder;
 use holdfast::unit_of_work::UnitFactory;
-use holdfast::{Outcome, Recovery, Step, Transaction};
 
-use crate::common::{PATIENCE, next};
+use crate::common::next;
 use crate::support::*;
 
 const MAIL: Kind<u32> = Kind::new("mail");
@@ -121,65 +119,4 @@ fn a_job_scheduled_in_a_unit_commits_with_its_rows_and_wakes_another_process() {
     assert_eq!(next(&mails), (2, 1));
     producer.wait_all();
     assert_eq!(mails.try_iter().count(), 0);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_run_that_loses_its_lease_is_told_to_stop_starts_nothing_more_and_is_finished_elsewhere() {
-    let (url, (called, calls)) = (database(), channel());
-    let order = |name: &'static str, process: &'static str| -> Builder<()> {
-        let note = |call: &'static str| {
-            let called = called.clone();
-            move || called.send(format!("{process} {call}"))
-        };
-        let (long, undo, last) = (note("long"), note("undo"), note("last"));
-        let long = Step::new("long", move |_, cx| {
-            long()?;
-            assert!(cx.is_recovered() || cx.stop_token().wait_timeout(PATIENCE));
-            Ok(())
-        });
-        Transaction::builder(name)
-            .step(long.undo(move |_, _| Ok(undo()?)))
-            .step(Step::new("last", move |_, _| Ok(last()?)))
-    };
-    let store = builder(&url).lease(Duration::from_secs(3)).open().unwrap();
-    let old = order("order", "old").store(store).build().unwrap();
-    let [heir, stranger] =
-        ["order", "other"].map(|name| order(name, "heir").store(open(&url)).build().unwrap());
-
-    let run = old.start((), drop);
-    assert_eq!(next(&calls), "old long");
-    assert!(
-        heir.recover(Recovery::Continue).unwrap().is_empty(),
-        "a live run was taken"
-    );
-    lapse_all(&url);
-    assert_eq!(run.wait(), Outcome::Stuck);
-    assert!(stranger.recover(Recovery::Continue).unwrap().is_empty());
-    let reports = heir.recover(Recovery::Continue).unwrap();
-    assert_eq!(reports[0].outcome(), Outcome::Success);
-    assert_eq!(Vec::from_iter(calls.try_iter()), ["heir long", "heir last"]);
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_keyed_run_that_four_processes_start_at_once_runs_once() {
-    let (url, (ran, runs)) = (database(), channel());
-    std::thread::scope(|scope| {
-        for _ in 0..4 {
-            let ran = ran.clone();
-            let step = Step::new("only", move |key: &mut u32, _| Ok(ran.send(*key)?));
-            let order = Transaction::builder("order")
-                .step(step)
-                .store(open(&url))
-                .build()
-                .unwrap();
-            scope.spawn(move || {
-                (0..100).for_each(|key| drop(order.prepare(key).key(key.to_string()).run()))
-            });
-        }
-    });
-    let mut keys = Vec::from_iter(runs.try_iter());
-    keys.sort_unstable();
-    assert_eq!(keys, Vec::from_iter(0..100));
 }

@@ -33,14 +33,20 @@ impl Deferred {
         self.notes.lock().spaces.len()
     }
 
-    /// Waits for the writes noted so far, in one space or in all.
-    pub fn catch_up(&self, space: Option<&str>) {
+    /// Waits for the writes noted so far, in one space or in all, after a call of `hurry` if there
+    /// are any.
+    pub fn catch_up(&self, space: Option<&str>, hurry: impl FnOnce()) {
         let mut notes = self.notes.lock();
         let until = notes.count;
-        self.ended.wait_while(&mut notes, |notes| {
+        let is_behind = |notes: &mut Notes| {
             let mut earlier = notes.spaces.range(..until);
             earlier.any(|(_, noted)| space.is_none_or(|space| **noted == *space))
-        });
+        };
+        if is_behind(&mut notes) {
+            drop(notes);
+            hurry();
+            self.ended.wait_while(&mut self.notes.lock(), is_behind);
+        }
     }
 }
 

@@ -71,7 +71,7 @@ impl Records {
 
     fn catch_up(&self, space: Option<&str>) -> Result<(), StoreError> {
         self.writer.check_caller()?;
-        self.deferred.catch_up(space);
+        self.deferred.catch_up(space, || self.writer.hurry());
         Ok(())
     }
 

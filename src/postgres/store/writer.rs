@@ -106,6 +106,16 @@ impl<R: Request> Writer<R> {
         self.push(request, done, false);
     }
 
+    /// Someone has begun to wait for the deferred requests.
+    pub fn hurry(&self) {
+        let mut inbox = self.0.inbox.lock();
+        if let (0, Some(last)) = (inbox.callers, inbox.entries.back_mut()) {
+            last.awaited = true;
+            inbox.callers = 1;
+            self.0.arrived.notify_one();
+        }
+    }
+
     fn push(&self, request: R, done: Done<R>, awaited: bool) {
         let size = request.size();
         if let Err(error) = check_limit("a batch", size, MOST_BYTES) {

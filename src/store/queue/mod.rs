@@ -76,7 +76,8 @@ pub trait Queue: Send + Sync + 'static {
     /// effect after all is then stale, and refused.
     fn exchange(&self, settled: &[Settlement], want: &Want) -> Result<Exchanged, StoreError>;
 
-    /// Whether a lease is still good, judged without I/O. Asked just before its job starts.
+    /// Whether a leased job may still start: its lease is good, and no other process has paused it
+    /// more than a moment ago. Asked just before each job starts, so it should seldom need I/O.
     fn holds(&self, id: u64, fence: u64) -> bool;
 
     /// Shows a job to `decide` and applies its answer, with no other change in between. Returns

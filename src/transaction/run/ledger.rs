@@ -82,6 +82,11 @@ impl Run {
         self.ledger.as_ref().map(|ledger| &ledger.claim)
     }
 
+    /// Whether other processes use its store, which is when claims are leases.
+    pub(super) fn is_shared(&self) -> bool {
+        self.claim().is_some_and(|claim| claim.lost().is_some())
+    }
+
     fn books(&self) -> (&Storage, &Ledger) {
         self.engine()
             .storage

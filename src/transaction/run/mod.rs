@@ -18,7 +18,7 @@ pub(super) use start::{Start, ended_report};
 
 use super::engine::{Engine, Seat};
 use super::link::Life;
-use super::machine::{Event, Fault, Machine, Next, Pause, State};
+use super::machine::{Event, Fault, Machine, Next, State};
 use super::progress::Listener;
 use super::report::AnyData;
 use super::storage::Origin;
@@ -125,11 +125,15 @@ impl Run {
             Next::Record(_) if shared.life == Life::Opening => Life::Opening,
             _ => Life::Running,
         };
-        if std::mem::replace(&mut shared.life, life) != life {
+        let changed = std::mem::replace(&mut shared.life, life) != life;
+        if changed {
             shared.notify();
         }
         drop(shared);
 
+        if changed && self.is_shared() {
+            self.seat.engine.watch_for_cancels();
+        }
         if recovering {
             self.errors = self
                 .state()
@@ -221,12 +225,11 @@ impl Run {
             storage.shelf.forget(signals);
         }
         drop((ledger, seat));
-        match machine.state.pause {
-            Some(Pause::Suspended(until)) => {
-                engine.watch_parked(report.run_id(), origin.nonce, until)
-            }
-            _ if origin.keyed => engine.prune_soon(),
-            _ => {}
+        if ended.is_none() {
+            engine.left_stored(report.run_id(), origin.nonce, &machine.state);
+        }
+        if origin.keyed {
+            engine.prune_soon();
         }
         let late = reply.is_spent().then(|| engine.late_listener());
         // Whoever gets the report may drop the transaction and reopen its store at once.

@@ -65,6 +65,16 @@ impl Picked {
         }
     }
 
+    /// Whether it need not have its process to itself. On a shared store runs are taken over in no
+    /// order anyway, so all that matters is that one more death would not be held against it.
+    pub fn may_overlap(&self) -> bool {
+        self.next.as_ref().is_ok_and(|(run, _)| {
+            // The death that it is recovered from has not been counted yet.
+            let after_another = run.state().deaths_here().saturating_add(2);
+            run.is_shared() && after_another < run.engine().plan.most_deaths
+        })
+    }
+
     /// Blocks until the report.
     pub fn run(self) -> Report<AnyData> {
         let reply = Reply::blocking();
@@ -142,17 +152,18 @@ impl Run {
         let mut run = Self::new(seat, origin, data, listener, Reply::blocking());
         parked.inspect(|until| engine.forget_deadline(&id, *until));
         (run.machine, run.ledger) = (Machine::new(state), Some(ledger));
-        let Some(until) = parked.filter(|_| !unparked) else {
+        if parked.is_none() || unparked {
             run.log(Level::Info, format_args!("recovering ({mode:?})"));
             return picked(Ok((run, recover)));
-        };
+        }
         if let Some(woken) = run.find_wake() {
             return picked(Ok((run, Event::Woken(woken))));
         }
         let mut report = engine.report(&id, Status::at_rest(run.state().pause), Vec::new());
         report.data = run.data.take();
+        let state = run.state().clone();
         drop(run);
-        engine.watch_deadline(&id, until);
+        engine.left_stored(&id, origin.nonce, &state);
         picked(Err(report)).filter(|_| named)
     }
 }

@@ -285,7 +285,8 @@ BEGIN
         ORDER BY queue, serial_key, behind, id LIMIT 1;
         CONTINUE WHEN oldest IS NULL;
         SELECT id INTO holder FROM "holdfast".jobs
-        WHERE queue = my_queue AND serial_key = key AND NOT failed AND NOT behind LIMIT 1;
+        WHERE queue = my_queue AND serial_key = key AND NOT failed AND NOT behind
+        ORDER BY queue, serial_key, behind, id LIMIT 1;
         IF holder IS NOT NULL THEN
             CONTINUE WHEN holder < oldest;
             UPDATE "holdfast".jobs SET behind = true
@@ -417,6 +418,12 @@ BEGIN
     answer := "holdfast".take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
     answer := '{}';
+    -- Two commits that claim the same keys in different orders would deadlock on the rows.
+    IF 'claim' = ANY (verbs) THEN
+        PERFORM pg_advisory_xact_lock(hashtext('"holdfast".records'), bucket) FROM (
+            SELECT DISTINCT hashtext(encode(id, 'hex')) & 1023 AS bucket
+            FROM unnest(verbs, ids) AS o (verb, id) WHERE verb = 'claim' ORDER BY bucket) b;
+    END IF;
     FOR op IN
         SELECT * FROM unnest(batches, verbs, fences, spaces, ids, heads, states, datas)
         WITH ORDINALITY AS o (batch, verb, fence, space, id, head, state, data, position)
@@ -530,6 +537,15 @@ CREATE TABLE holdfast.jobs (
     payload bytea NOT NULL
 )
 WITH (fillfactor='48', autovacuum_vacuum_scale_factor='0', autovacuum_vacuum_threshold='10000');
+CREATE FUNCTION holdfast.leased(my_queue bytea, firsts bigint[], lasts bigint[], me bigint) RETURNS SETOF holdfast.jobs
+    LANGUAGE sql STABLE
+    SET jit TO 'off'
+    AS $$
+    SELECT j.* FROM unnest(firsts, lasts) AS r (first, last), LATERAL (
+        SELECT * FROM "holdfast".jobs
+        WHERE queue = my_queue AND id BETWEEN first AND last AND owner = me
+        ORDER BY id OFFSET 0) j
+$$;
 CREATE TABLE holdfast.layout (
     version integer NOT NULL,
     identity uuid NOT NULL

@@ -1,6 +1,7 @@
 //! The jobs that one queue has leased and not yet settled.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
@@ -17,11 +18,12 @@ pub(super) struct Entry {
     pub fence: u64,
     pub stop: StopToken,
     serial: bool,
+    leased: Instant,
 }
 
 impl Held {
     pub fn lease(&self, session: &Arc<Session>, jobs: Vec<(Job, u64)>) -> Vec<Lease> {
-        let mut held = self.0.lock();
+        let (mut held, leased) = (self.0.lock(), Instant::now());
         let lease = |(job, fence): (Job, u64)| {
             let stop = StopToken::new();
             stop.follow(&session.lost);
@@ -33,6 +35,7 @@ impl Held {
                 fence,
                 stop: stop.clone(),
                 serial: job.serial.is_some(),
+                leased,
             };
             held.insert(job.id, entry);
             Lease { job, fence, stop }
@@ -67,9 +70,13 @@ impl Held {
         settled.iter().cloned().partition(matters)
     }
 
-    pub fn holds(&self, id: u64, fence: u64) -> bool {
-        self.session(id, fence)
-            .is_some_and(|session| session.is_live())
+    /// How long ago the job was leased, if that lease is still good.
+    pub fn age(&self, id: u64, fence: u64) -> Option<Duration> {
+        let held = self.0.lock();
+        let entry = held.get(&id).filter(|entry| entry.fence == fence)?;
+        let (session, leased) = (entry.session.clone(), entry.leased);
+        drop(held);
+        session.is_live().then(|| leased.elapsed())
     }
 
     pub fn stop(&self, id: u64) {
@@ -88,11 +95,5 @@ impl Held {
     pub fn take(&self, ids: impl Iterator<Item = u64>) -> Vec<(u64, Entry)> {
         let mut held = self.0.lock();
         ids.filter_map(|id| held.remove_entry(&id)).collect()
-    }
-
-    fn session(&self, id: u64, fence: u64) -> Option<Arc<Session>> {
-        let held = self.0.lock();
-        let entry = held.get(&id).filter(|entry| entry.fence == fence)?;
-        Some(entry.session.clone())
     }
 }

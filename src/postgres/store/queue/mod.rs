@@ -7,6 +7,7 @@ mod read;
 mod watch;
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use postgres::Client;
 use uuid::Uuid;
@@ -36,6 +37,9 @@ const MOST_CONFLICTS: u32 = 1000;
 /// From this many settlements on, recording them beside the next lease is quicker than before it.
 const WORTH_A_CONNECTION: usize = 128;
 
+/// A job that was leased longer ago than this may have been paused since, so the server is asked.
+const FRESH: Duration = Duration::from_secs(1);
+
 /// Each sort of change has its own line, so that one which waits for a lock stops no other.
 pub(super) struct Jobs {
     identity: String,
@@ -46,8 +50,8 @@ pub(super) struct Jobs {
     edits: Line,
     held: Arc<Held>,
     watch: Arc<Watch>,
-    /// How many more executions are recorded before the history is pruned.
-    until_pruning: AtomicUsize,
+    /// How many executions were recorded from here since the history was last pruned.
+    unpruned: AtomicUsize,
 }
 
 #[derive(Clone)]
@@ -81,17 +85,17 @@ impl Jobs {
             watch: Arc::new(Watch::new(&reader, &held)),
             reader,
             held,
-            until_pruning: AtomicUsize::new(0),
+            unpruned: AtomicUsize::new(usize::MAX / 2),
         }
     }
 
     /// Pruning reads the whole history, so it waits until that has grown by a part of its limit.
     fn should_prune(&self, recorded: usize, keep: usize) -> bool {
-        let left = self.until_pruning.load(Ordering::Relaxed);
-        let prune = recorded > left;
-        let left = if prune { keep / 4 } else { left - recorded };
-        self.until_pruning.store(left, Ordering::Relaxed);
-        prune
+        let due = self.unpruned.fetch_add(recorded, Ordering::Relaxed) + recorded > keep / 4;
+        if due {
+            self.unpruned.store(0, Ordering::Relaxed);
+        }
+        due
     }
 
     fn settle_and_lease(
@@ -180,6 +184,8 @@ impl Jobs {
                 .with(bytes(&job.payload))
         })?;
         let applied = !reply.answer.is_empty();
+        let recorded = usize::from(applied && removal.is_some());
+        self.unpruned.fetch_add(recorded, Ordering::Relaxed);
         if applied && running && job.cancelled {
             self.held.stop(seen.job.id);
             self.watch.tell_of_cancel();
@@ -262,7 +268,9 @@ impl Queue for Jobs {
     }
 
     fn holds(&self, id: u64, fence: u64) -> bool {
-        self.held.holds(id, fence)
+        let age = || self.held.age(id, fence);
+        let is_unpaused = || matches!(self.reader.is_paused(id), Ok(false)) && age().is_some();
+        age().is_some_and(|age| age < FRESH || is_unpaused())
     }
 
     fn edit(&self, id: u64, decide: &mut dyn FnMut(&Job) -> Edit) -> Result<bool, StoreError> {

@@ -61,13 +61,7 @@ impl Reader {
 
     /// Those of the jobs that the session holds, each with its fence.
     pub fn leased(&self, session: i64, mut ids: Vec<i64>) -> Result<Vec<(Job, u64)>, StoreError> {
-        // One index scan for each stretch of ids. The offset keeps the planner from joining.
-        let sql = format!(
-            "SELECT j.* FROM unnest($2, $3) AS r (first, last), LATERAL (
-                SELECT {COLUMNS}, fence FROM {{schema}}.jobs
-                WHERE queue = $1 AND id BETWEEN first AND last AND owner = $4
-                ORDER BY id OFFSET 0) j"
-        );
+        let sql = format!("SELECT {COLUMNS}, fence FROM {{schema}}.leased($1, $2, $3, $4)");
         ids.sort_unstable();
         let stretches = Vec::from_iter(ids.chunk_by(|id, next| next - id == 1));
         let read = |row| {
@@ -89,6 +83,13 @@ impl Reader {
         let sql = "SELECT id FROM {schema}.jobs WHERE queue = $1 AND cancelled AND owner <> 0";
         let rows = self.select(sql, |call| call)?;
         rows.iter().map(|row| Columns::of(row).number()).collect()
+    }
+
+    /// Whether the job or the whole queue is paused.
+    pub fn is_paused(&self, id: u64) -> Result<bool, StoreError> {
+        let sql = "SELECT FROM {schema}.paused_queues WHERE queue = $1
+            UNION ALL SELECT FROM {schema}.jobs WHERE queue = $1 AND id = $2 AND paused";
+        Ok(!self.select(sql, |call| call.with(bigint(id)))?.is_empty())
     }
 
     pub fn history(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, StoreError> {

@@ -95,7 +95,8 @@ BEGIN
         ORDER BY queue, serial_key, behind, id LIMIT 1;
         CONTINUE WHEN oldest IS NULL;
         SELECT id INTO holder FROM {schema}.jobs
-        WHERE queue = my_queue AND serial_key = key AND NOT failed AND NOT behind LIMIT 1;
+        WHERE queue = my_queue AND serial_key = key AND NOT failed AND NOT behind
+        ORDER BY queue, serial_key, behind, id LIMIT 1;
         IF holder IS NOT NULL THEN
             CONTINUE WHEN holder < oldest;
             UPDATE {schema}.jobs SET behind = true

@@ -62,6 +62,16 @@ BEGIN
     RETURN leased;
 END $$;
 
+-- Reads leased jobs with one index scan for each stretch of ids; the offset keeps the planner from
+-- joining. It takes each stretch for a fixed share of the table, and so would compile the query.
+CREATE FUNCTION {schema}.leased(my_queue bytea, firsts bigint[], lasts bigint[], me bigint)
+RETURNS SETOF {schema}.jobs STABLE LANGUAGE sql SET jit = off AS $$
+    SELECT j.* FROM unnest(firsts, lasts) AS r (first, last), LATERAL (
+        SELECT * FROM {schema}.jobs
+        WHERE queue = my_queue AND id BETWEEN first AND last AND owner = me
+        ORDER BY id OFFSET 0) j
+$$;
+
 -- Answers with the ids of the settlements whose lease was stale.
 CREATE FUNCTION {schema}.settle(
     me bigint, my_queue bytea, firsts bigint[], lasts bigint[], removed_fences bigint[],

@@ -31,6 +31,12 @@ BEGIN
     answer := {schema}.take_turn(me, line, turn);
     IF answer IS NOT NULL THEN RETURN; END IF;
     answer := '{}';
+    -- Two commits that claim the same keys in different orders would deadlock on the rows.
+    IF 'claim' = ANY (verbs) THEN
+        PERFORM pg_advisory_xact_lock(hashtext('{schema}.records'), bucket) FROM (
+            SELECT DISTINCT hashtext(encode(id, 'hex')) & 1023 AS bucket
+            FROM unnest(verbs, ids) AS o (verb, id) WHERE verb = 'claim' ORDER BY bucket) b;
+    END IF;
     FOR op IN
         SELECT * FROM unnest(batches, verbs, fences, spaces, ids, heads, states, datas)
         WITH ORDINALITY AS o (batch, verb, fence, space, id, head, state, data, position)
