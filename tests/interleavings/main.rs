@@ -4,7 +4,8 @@
 //! RUSTFLAGS="--cfg holdfast_shuttle" cargo test --target-dir target/shuttle --test interleavings
 //! ```
 //!
-//! `SCHEDULES` sets how many schedules each test tries. Tests use shuttle's threads, channels and
+//! `SCHEDULES` sets how many schedules each test tries, and `SEED` which.
+//! Tests use shuttle's threads, channels and
 //! locks, and the manual clock: a real timeout never fires here. An execution in which every
 //! thread is blocked fails as a deadlock.
 
@@ -33,11 +34,16 @@ fn explore_at_most(most: usize, scenario: impl Fn() + Send + Sync + 'static) {
     let schedules = std::env::var("SCHEDULES")
         .map_or(2000, |n| n.parse().expect("SCHEDULES"))
         .min(most);
+    let seed = std::env::var("SEED").map_or(1, |n| n.parse().expect("SEED"));
     let mut config = Config::new();
     config.stack_size = 1 << 20;
     config.silence_warnings = true;
     let scenario = Arc::new(scenario);
     let again = scenario.clone();
-    Runner::new(RandomScheduler::new(schedules / 2), config.clone()).run(move || scenario());
-    Runner::new(PctScheduler::new(3, schedules / 2), config).run(move || again());
+    Runner::new(
+        RandomScheduler::new_from_seed(seed, schedules / 2),
+        config.clone(),
+    )
+    .run(move || scenario());
+    Runner::new(PctScheduler::new_from_seed(seed, 3, schedules / 2), config).run(move || again());
 }
