@@ -8,7 +8,7 @@ use holdfast::scheduler::*;
 use holdfast::testing::ManualClock;
 use holdfast::{BoxError, Breaker, BreakerState, Retry, permanent};
 
-use crate::common::PATIENCE;
+use crate::common::{PATIENCE, next};
 use crate::stores::AnyStore;
 use crate::support::*;
 
@@ -220,10 +220,15 @@ fn closing_the_breaker_by_hand_releases_the_jobs(store: Option<AnyStore>) {
 fn jobs_keep_to_a_breakers_limit_on_calls_without_being_refused() {
     let clock = ManualClock::new();
     let breaker = Breaker::builder("api").max_concurrent(1).build().unwrap();
-    let scheduler = Scheduler::builder().clock(clock).breaker("call", breaker);
-    let (scheduler, (release, released)) = (scheduler.build().unwrap(), mpsc::channel::<()>());
-    let first = scheduler.job(move |_| Ok(released.recv()?)).kind("call");
-    first.schedule().unwrap();
+    let scheduler = Scheduler::builder().workers(2).clock(clock);
+    let scheduler = scheduler.breaker("call", breaker).build().unwrap();
+    let ((started, has_started), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
+    let first = scheduler.job(move |_| {
+        started.send(())?;
+        Ok(released.recv()?)
+    });
+    first.kind("call").schedule().unwrap();
+    next(&has_started);
     let second = scheduler.job(|_| Ok(())).kind("call").schedule().unwrap();
     scheduler.job(|_| Ok(())).schedule().unwrap().wait();
     release.send(()).unwrap();

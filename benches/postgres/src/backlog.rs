@@ -39,6 +39,12 @@ pub fn rows() {
     .with("past a million that must wait", || claim_singly(&long.0))
     .against("past 1,000 that must wait", 0.9, || claim_singly(&short.0))
     .run();
+    Row::cost("postgres: backlog, claiming 100 scattered jobs", "µs a job")
+        .with("past a million that must wait", || claim_scattered(&long.0))
+        .against("past 1,000 that must wait", 0.9, || {
+            claim_scattered(&short.0)
+        })
+        .run();
 }
 
 fn drain_some(database: &Database) -> f64 {
@@ -95,10 +101,22 @@ fn obstructed(jobs: usize) -> (Arc<dyn Queue>, Database) {
 
 fn claim_singly(queue: &Arc<dyn Queue>) -> f64 {
     queue.add(vec![job("a"); CLAIMS]).unwrap();
+    claim(queue, CLAIMS, 1)
+}
+
+/// No two of the jobs have neighbouring ids.
+fn claim_scattered(queue: &Arc<dyn Queue>) -> f64 {
+    let pairs = (0..2 * CLAIMS).flat_map(|_| [job("a"), job("unknown")]);
+    queue.add(pairs.collect()).unwrap();
+    claim(queue, 2 * CLAIMS, 100)
+}
+
+/// µs a job, to claim and end them so many at a time.
+fn claim(queue: &Arc<dyn Queue>, jobs: usize, at_once: usize) -> f64 {
     let (mut settled, mut claimed) = (Vec::new(), 0);
     let seconds = harness::seconds(|| {
-        for _ in 0..=CLAIMS {
-            let leases = queue.exchange(&settled, &want(1)).unwrap().leases;
+        for _ in 0..=jobs / at_once {
+            let leases = queue.exchange(&settled, &want(at_once)).unwrap().leases;
             claimed += leases.len();
             let remove = leases.iter().map(|lease| Settlement {
                 id: lease.job.id,
@@ -109,8 +127,8 @@ fn claim_singly(queue: &Arc<dyn Queue>) -> f64 {
             settled = remove.collect();
         }
     });
-    assert_eq!(claimed, CLAIMS);
-    seconds * 1e6 / CLAIMS as f64
+    assert_eq!(claimed, jobs);
+    seconds * 1e6 / jobs as f64
 }
 
 fn job(kind: &str) -> Job {

@@ -171,7 +171,7 @@ impl StoredJobs {
     }
 
     /// Starts no attempt of a job, in any process and across restarts, until it is resumed. Returns
-    /// `false` if it has ended. If another process has leased the job, that attempt still starts.
+    /// `false` if it has ended. It takes up to a second to reach another process.
     pub fn pause(&self, id: JobId) -> Result<bool, SchedulerError> {
         self.set_paused(id, true)
     }
@@ -210,7 +210,7 @@ impl StoredJobs {
     }
 
     /// Starts no job of this queue, in any process and across restarts, until
-    /// [`resume_all`](Self::resume_all).
+    /// [`resume_all`](Self::resume_all). It takes up to a second to reach another process.
     pub fn pause_all(&self) -> Result<(), SchedulerError> {
         self.change(|queue, _| queue.set_paused(true))
             .inspect(|()| self.recall())
