@@ -217,6 +217,11 @@ impl<D, I> Context<'_, D, I> {
         self.run.state().is_partial(self.run.call.step)
     }
 
+    pub(crate) fn has_timeout(&self) -> bool {
+        let call = &self.run.call;
+        self.run.engine().settings[call.step].timeouts[call.phase.slot()].is_some()
+    }
+
     /// The [location](crate::store::Store::location) of the run's store.
     pub(crate) fn store_location(&self) -> Option<&str> {
         self.run.engine().storage.as_ref()?.shelf.store.location()

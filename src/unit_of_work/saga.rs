@@ -234,7 +234,8 @@ impl<D: Send + 'static, B: Markers> UnitSaga<D, B> {
             .undo(move |data, unit, cx| for_undo.undo(data, unit, cx))
     }
 
-    /// Gives the last step an undo that gets the unit, which is rolled back afterwards.
+    /// Gives the last step an undo that gets the unit, which is rolled back afterwards, unless the
+    /// run is only [going back](Context::go_back).
     ///
     /// If the unit is gone, after a crash, a failed commit or a lost connection, the undo gets a
     /// fresh one. That shows none of the saga's work, and is rolled back too.

@@ -4,7 +4,7 @@ use super::marker::Marker;
 use super::{Database, DatabaseError, DatabaseErrorKind, Markers, Unit, UnitFactory};
 use crate::error::catch;
 use crate::executor::{Executor, Pool};
-use crate::transaction::{Check, Context};
+use crate::transaction::{Check, Context, IdempotencyKey};
 use crate::{BoxError, Step, nothing_happened, permanent};
 
 type Cx<'a, D> = Context<'a, D, String>;
@@ -13,6 +13,15 @@ type Cx<'a, D> = Context<'a, D, String>;
 struct Held<B: Database> {
     unit: Unit<B>,
     role: Role,
+    /// The idempotency key of the last step with a timeout, and the unit's mark from before it.
+    mark: Option<(IdempotencyKey, usize)>,
+}
+
+impl<B: Database> Held<B> {
+    fn new(unit: Unit<B>, role: Role) -> Self {
+        let mark = None;
+        Self { unit, role, mark }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,10 +48,7 @@ pub(super) fn begin<D: 'static, B: Markers>(units: UnitFactory<B>) -> Step<D, St
             return Err(DatabaseError::configuration(SAME_FILE).into());
         }
         units.database.prepare_markers()?;
-        cx.set_resource(Held {
-            unit: units.begin()?,
-            role: Role::Live,
-        });
+        cx.set_resource(Held::new(units.begin()?, Role::Live));
         Ok(())
     };
     // Runs that wait for a connection must not take the threads that its holders need to finish.
@@ -84,10 +90,7 @@ fn try_commit<D, B: Markers>(cx: &mut Cx<D>) -> Result<(), BoxError> {
             Ok(())
         }
         Err(error) if error.kind() == DatabaseErrorKind::OutcomeUnknown => {
-            cx.set_resource(Held {
-                unit,
-                role: Role::InDoubt,
-            });
+            cx.set_resource(Held::new(unit, Role::InDoubt));
             Err(error.into())
         }
         Err(error) => Err(nothing_happened(error)),
@@ -99,7 +102,15 @@ pub(super) fn act<D, B: Database>(
     cx: &mut Cx<D>,
     action: impl FnOnce(&mut Unit<B>, &mut Cx<D>) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
-    lend(live(cx)?, cx, action)
+    let (mut held, step) = (live::<D, B>(cx)?, cx.idempotency_key());
+    // An attempt that outlasts its timeout has failed even if it returns `Ok`, and then its work is
+    // still in the unit when the next begins.
+    match held.mark {
+        Some((marked, hooks)) if marked == step => held.unit.rewind(hooks)?,
+        _ if cx.has_timeout() => held.mark = Some((step, held.unit.mark()?)),
+        _ => {}
+    }
+    lend(held, cx, action)
 }
 
 /// Gives an undo the saga's unit if that still works, and a fresh one if not.
@@ -113,10 +124,7 @@ pub(super) fn undo<D, B: Database>(
         held.take_if(|held| held.unit.nested(|_| Ok::<_, DatabaseError>(())).is_err());
         let held = match held {
             Some(held) => held,
-            None => Held {
-                unit: units.begin()?,
-                role: Role::Scratch,
-            },
+            None => Held::new(units.begin()?, Role::Scratch),
         };
         lend(held, cx, &mut undo).inspect_err(|error| {
             // After a serialization failure the same unit would fail again.

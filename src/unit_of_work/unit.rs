@@ -105,6 +105,18 @@ impl<B: Database> Unit<B> {
         Ok(value)
     }
 
+    /// Sets a savepoint that lasts, and gives what [`rewind`](Self::rewind) needs.
+    pub(super) fn mark(&mut self) -> Result<usize, DatabaseError> {
+        self.control("SAVEPOINT holdfast_mark")?;
+        Ok(self.after_commit.len())
+    }
+
+    /// Rolls back to the last mark.
+    pub(super) fn rewind(&mut self, hooks: usize) -> Result<(), DatabaseError> {
+        self.after_commit.truncate(hooks);
+        self.control("ROLLBACK TO SAVEPOINT holdfast_mark")
+    }
+
     /// The database and the connection, for statements of the library's own.
     pub(crate) fn parts(&mut self) -> (&B, &mut B::Connection) {
         (&self.database, self.connection.as_mut().expect(OPEN))

@@ -3,6 +3,7 @@
 use std::sync::mpsc::channel;
 
 use holdfast::store::{Change, MemoryStore, Reason, Store, Write};
+use holdfast::testing::ManualClock;
 use holdfast::transaction::Context;
 use holdfast::unit_of_work::UnitActions;
 use holdfast::{BoxError, Outcome, Recovery, Retry, Unit};
@@ -44,6 +45,27 @@ impl<B: Backend> UnitActions<Calls, B> for Insert {
 }
 
 on_both! {
+    fn the_work_of_an_attempt_that_timed_out_is_not_committed_beside_its_retrys<B>() {
+        let (db, clock, (tell, told)) = (Fixture::<B>::new(), ManualClock::new(), channel());
+        let (time, second) = (clock.clone(), std::time::Duration::from_secs(1));
+        let saga = db.units.saga("slow").step_of(Insert(1)).step(move |_, unit, cx| {
+            let (attempt, tell) = (i64::from(cx.attempt()), tell.clone());
+            insert(unit, 10 + attempt)?;
+            unit.after_commit(move || tell.send(attempt).unwrap());
+            if attempt < 3 {
+                time.advance(second);
+                cx.stop_token().wait();
+            }
+            Ok(())
+        });
+        let retry = Retry::times(2).fixed(std::time::Duration::ZERO);
+        let saga = saga.with(move |step| step.timeout(second).retry(retry)).build().unwrap();
+        let saga = saga.to_builder().clock(clock).build().unwrap();
+        saga.run(vec![]).into_result().unwrap();
+        assert_eq!(db.units.run(|unit| B::numbers(unit, ITEMS)).unwrap(), [1, 13]);
+        assert_eq!(Vec::from_iter(told.try_iter()), [3]);
+    }
+
     fn success_commits_once_at_the_end_and_then_calls_hooks<B>() {
         let db = Fixture::<B>::new();
         let (readers, (tell, told)) = (db.units.clone().read_only(), channel());
