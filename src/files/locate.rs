@@ -21,8 +21,8 @@ pub(super) fn locate(requests: &[Request]) -> Result<(Vec<Request>, Scope)> {
 
 #[derive(Default)]
 struct Locator {
-    /// The real path of each folder met so far.
-    folders: HashMap<PathBuf, PathBuf>,
+    /// The real path of each folder met so far, and the further symlinks that lead there.
+    folders: HashMap<PathBuf, (PathBuf, Vec<PathBuf>)>,
     /// What earlier requests replace. A symlink at or below one of these may be on its way out,
     /// so it is not followed.
     replaced: BTreeSet<PathBuf>,
@@ -64,7 +64,8 @@ impl Locator {
                 let real = self.resolve(source, true)?;
                 // A marker inside the target lets it be a mount point, or have a parent that is
                 // not ours. It cannot be in a folder that is read-only before or after.
-                if is_open_folder(&real)? && is_open_folder(&target)? {
+                let changes_first = self.claimed.contains(&(real.path.clone(), false));
+                if !changes_first && is_open_folder(&real)? && is_open_folder(&target)? {
                     self.claimed.insert((target.path.clone(), true));
                     self.replaced.insert(target.path.clone());
                 } else {
@@ -123,16 +124,30 @@ impl Locator {
 
     /// The real path of a folder that exists and that no earlier request replaces.
     fn folder(&mut self, path: &Path) -> Result<Option<PathBuf>> {
-        if path.ancestors().any(|above| self.replaced.contains(above)) {
+        if self.is_replaced(path) {
             return Ok(None);
         }
         if !self.folders.contains_key(path)
             && let Some(real) = fs::present(fs::canonicalize(path)).doing("find", path)?
             && inspect(&real)?.is_some_and(|found| found.kind == Kind::Folder)
         {
-            self.folders.insert(path.into(), real);
+            let mut links = Vec::new();
+            if real != path {
+                find_links_behind(path, &mut links)?;
+            }
+            self.folders.insert(path.into(), (real, links));
         }
-        Ok(self.folders.get(path).cloned())
+        match self.folders.get(path) {
+            Some((_, links)) if links.iter().any(|link| self.is_replaced(link)) => Err(bad(
+                path,
+                "it leads through a symlink that the same change replaces",
+            )),
+            found => Ok(found.map(|(real, _)| real.clone())),
+        }
+    }
+
+    fn is_replaced(&self, path: &Path) -> bool {
+        path.ancestors().any(|above| self.replaced.contains(above))
     }
 
     /// Claims the path, or the highest of the folders that have to be made for it.
@@ -180,6 +195,28 @@ pub(super) fn bad(path: &Path, reason: &'static str) -> FileError {
         path: path.into(),
         reason,
     }
+}
+
+/// Adds the real paths of the symlinks that this one leads through, if it is a symlink.
+fn find_links_behind(path: &Path, links: &mut Vec<PathBuf>) -> Result<()> {
+    let is_link = |path: &Path| Ok(inspect(path)?.is_some_and(|found| found.kind == Kind::Symlink));
+    if !is_link(path)? {
+        return Ok(());
+    }
+    // Collecting the components drops a final slash, with which a link would be followed.
+    let target = parent(path).join(fs::read_link(path).doing("read", path)?.target);
+    for step in PathBuf::from_iter(target.components()).ancestors() {
+        if let (Some(name), true) = (step.file_name(), is_link(step)?) {
+            let link = fs::canonicalize(parent(step))
+                .doing("find", step)?
+                .join(name);
+            if !links.contains(&link) {
+                links.push(link.clone());
+                find_links_behind(&link, links)?;
+            }
+        }
+    }
+    Ok(())
 }
 
 fn is_open_folder(real: &Real) -> Result<bool> {

@@ -400,3 +400,47 @@ fn a_large_change_lands_however_few_files_may_be_open() {
         None => assert!(Child::passes_under("ulimit -n 48", "")),
     }
 }
+
+#[test]
+fn a_path_through_a_symlink_that_the_change_repoints_is_refused() {
+    let it = Sandbox::with("v1/inner/ v2/inner/");
+    for (to, link) in [
+        ("v1", "stable"),
+        ("stable", "current"),
+        ("current/inner/", "deep"),
+    ] {
+        symlink(to, it.at(link)).unwrap();
+    }
+    for path in ["current/file", "deep/file"] {
+        let mut changes = Changes::new();
+        changes
+            .write(it.at(path), "before")
+            .symlink("v2", it.at("stable"));
+        changes.write(it.at(path), "after");
+        assert_is!(it.refused(&changes), FileError::BadPath { .. });
+    }
+    it.apply(Changes::new().write(it.at("deep/file"), "1"));
+    assert!(it.at("v1/inner/file").exists());
+}
+
+#[test]
+fn a_mirror_of_a_folder_that_the_change_makes_read_only_keeps_its_marker_outside() {
+    let it = Sandbox::with("source/a=1 target/b=2");
+    let target = it.at("target");
+    let transaction = meddling(FileStep::SetAside, move || {
+        let names = fs::read_dir(&target)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        assert!(
+            !Vec::from_iter(names)
+                .iter()
+                .any(|name| name.extension() == Some("lock".as_ref()))
+        );
+    });
+    let mut changes = Changes::new();
+    changes.set_mode(it.at("source"), 0o555);
+    changes.mirror(it.at("source"), it.at("target"));
+    succeeded(transaction.run(changes));
+    assert_eq!(it.mode("target"), 0o555);
+    it.chmod("source target", 0o755);
+}
