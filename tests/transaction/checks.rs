@@ -52,6 +52,18 @@ on_every_store! {
         assert_eq!(rig.recover(&tx, Continue).into_result().unwrap(), [10, 11, 12, 13, 14, 0, 1, 2, 3, 4, 5]);
     }
 
+    fn a_checkpoint_in_work_that_recovery_undoes_forgives_no_death(rig) {
+        let die = rig.death();
+        rig.always("S1", move |data, cx| {
+            cx.checkpoint(data)?;
+            die()
+        });
+        for (tx, mode) in [(rig.tx(), Restart), (rig.tx_with(&[1], Step::undo_on_recover), Continue)] {
+            rig.run_and_die(&tx);
+            assert_eq!([0; 3].map(|_| rig.recover(&tx, mode).outcome()), [Stuck, Stuck, Failed]);
+        }
+    }
+
     fn before_and_at_the_point_of_no_return_a_failure_undoes_the_run(rig) {
         let tx = rig.tx_with(&[2], Step::point_of_no_return);
         rig.fail("S2");

@@ -73,6 +73,8 @@ pub(crate) struct Machine {
     /// The state must be recorded before anything else happens.
     unrecorded: bool,
     doubt: Option<Doubt>,
+    /// Recovery has undone a step to run it again, and another recovery would too.
+    redoing: bool,
     /// Success is durable.
     succeeded: bool,
     /// The store will not be asked again.
@@ -106,8 +108,8 @@ impl Machine {
     /// The running code has got somewhere. The caller records the state.
     pub fn checkpoint(&mut self) {
         self.state.touched = matches!(self.state.at, At::Action(_));
-        // Recovery undoes a group whole, so a checkpoint inside one is no progress.
-        if self.state.group.is_none() {
+        // A checkpoint is no progress in work that recovery undoes, as it does a whole group.
+        if self.state.group.is_none() && !self.redoing {
             self.state.forgive();
         }
     }
@@ -196,14 +198,15 @@ impl Machine {
     fn pass_undo(&mut self, step: usize, undone: bool) {
         let state = &mut self.state;
         state.pop();
-        if matches!(
+        let resumes = matches!(
             state.at,
             At::Undo {
                 then: Then::Resume,
                 ..
             }
-        ) && (undone || state.back_to.is_some_and(|to| to <= step))
-        {
+        );
+        self.redoing |= resumes && state.back_to.is_none();
+        if resumes && (undone || state.back_to.is_some_and(|to| to <= step)) {
             state.renew(step);
         }
     }
