@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::JobId;
 use super::plan::Plan;
 use crate::Retry;
 use crate::text::is_default;
@@ -30,18 +31,22 @@ pub(super) enum Attempt {
 /// The low bits of a breaker's count of successes.
 pub(super) type Witness = u32;
 
-/// Counts the jobs of a kind that have been found to fail on their own since the last success.
+/// The jobs of a kind that have been given the benefit of the doubt since the last success.
 #[derive(Default)]
-pub(super) struct Excuses(Witness, u8);
+pub(super) struct Excuses(Witness, Vec<JobId>);
 
 impl Excuses {
     /// When more than this fail in a row, it is an outage after all.
-    const MOST: u8 = 8;
+    const MOST: usize = 8;
 
-    pub fn take(&mut self, now: Witness) -> bool {
-        let taken = if self.0 == now { self.1 } else { 0 };
-        *self = Self(now, Self::MOST.min(taken + 1));
-        taken < Self::MOST
+    pub fn take(&mut self, now: Witness, job: JobId) -> bool {
+        if std::mem::replace(&mut self.0, now) != now {
+            self.1.clear();
+        }
+        if self.1.len() < Self::MOST && !self.1.contains(&job) {
+            self.1.push(job);
+        }
+        self.1.contains(&job)
     }
 }
 
@@ -56,6 +61,7 @@ pub(super) struct Tally {
     /// As of the last outage.
     #[serde(skip_serializing_if = "is_default")]
     pub witness: Witness,
+    /// Whether it has ever been found to fail on its own.
     #[serde(skip_serializing_if = "is_default")]
     pub on_its_own: bool,
     /// When the occurrence was due. Retries do not move it.
@@ -73,12 +79,17 @@ pub(super) enum Next {
 }
 
 impl Tally {
-    /// Whether a failure now is the job's own: the dependency has served others since it failed this
-    /// job before. `excuse` is not asked again once it has said yes.
+    /// Whether a failure now is the job's own. There are two signs of that: the dependency has served
+    /// others since it last failed this job, and the job has been found to fail on its own before.
+    /// With only one of them, it needs an `excuse`.
     pub fn is_on_its_own(&self, now: Witness, excuse: impl FnOnce() -> bool) -> bool {
         // With no success at all, the count is of a process that has just started.
         let others_succeeded = self.outages > 0 && now != self.witness && now > 0;
-        self.on_its_own || (others_succeeded && excuse())
+        match (others_succeeded, self.on_its_own) {
+            (true, true) => true,
+            (false, false) => false,
+            _ => excuse(),
+        }
     }
 
     /// The policy's backoff, which no number of outages uses up.
@@ -100,7 +111,7 @@ impl Tally {
             Attempt::Succeeded | Attempt::Hopeless | Attempt::Skipped => None,
             Attempt::Snoozed(wait) => Some(wait),
             Attempt::FailedTrial(witness) => {
-                (self.witness, self.on_its_own) = (witness, false);
+                self.witness = witness;
                 self.outages = self.outages.max(1);
                 return Next::Last;
             }
@@ -109,7 +120,7 @@ impl Tally {
                 retry.delay_after(self.failures)
             }
             Attempt::Outage(witness) => {
-                (self.witness, self.on_its_own) = (witness, false);
+                self.witness = witness;
                 self.count_outage(retry)
             }
             Attempt::OnItsOwn(witness, least) => {

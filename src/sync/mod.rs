@@ -44,7 +44,7 @@ pub(crate) use process_wide;
 pub(crate) mod thread {
     use super::platform::thread::Builder;
     pub(crate) use super::platform::thread::{
-        JoinHandle, Thread, current, park, park_timeout, yield_now,
+        JoinHandle, Thread, ThreadId, current, park, park_timeout, yield_now,
     };
 
     /// Starts a named thread.

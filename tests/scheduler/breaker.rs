@@ -168,6 +168,10 @@ fn any_number_of_jobs_that_always_fail_come_to_leave_the_breaker_alone(store: Op
     rig.await_calls(140);
     // All counted at first, and then eight fewer after each success.
     assert_eq!(rig.breaker.snapshot().failures, 20 + 12 + 4);
+    // With no further success it is an outage, as far as anyone can tell.
+    rig.clock.advance(MINUTE);
+    rig.await_calls(160);
+    assert_eq!(rig.breaker.snapshot().failures, 20 + 12 + 4 + 12);
 }
 
 fn a_job_that_failed_a_trial_has_its_priority_back_once_the_breaker_closes(

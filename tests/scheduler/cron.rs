@@ -97,3 +97,32 @@ on_every_store! {
         }
     }
 }
+
+#[test]
+fn a_stored_job_whose_zone_has_gone_missing_is_kept_and_says_why() {
+    use holdfast::store::{Change, MemoryStore, Reason, Store, Write};
+    let (store, clock) = (MemoryStore::new(), ManualClock::new());
+    let builder = || {
+        Scheduler::builder()
+            .store(store.clone())
+            .clock(clock.clone())
+    };
+    let producer = builder().build().unwrap();
+    let job = producer
+        .durable(&NUMBER, &1)
+        .cron("0 * * * *", "Asia/Tokyo");
+    job.schedule().unwrap();
+    drop(producer);
+    let (key, record) = store.list("job:default").unwrap().remove(0);
+    let state = record.state.replace("Asia/Tokyo", "Asia/Gone").into();
+    let change = Change::Update { state, data: None };
+    let write = Write::new(key, change, Reason::Step);
+    store.write(vec![write]).unwrap();
+
+    clock.advance(HOUR);
+    let worker = builder().handle(&NUMBER, |_, _| Ok(())).build().unwrap();
+    worker.wait_all();
+    let job = worker.stored().unwrap().list().unwrap().remove(0);
+    assert_eq!(job.info.state, JobState::Failed);
+    assert!(job.error.unwrap().contains("Asia/Gone"));
+}

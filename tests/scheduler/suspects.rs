@@ -2,10 +2,10 @@
 
 use std::sync::mpsc;
 
-use holdfast::BoxError;
 use holdfast::scheduler::*;
 use holdfast::store::MemoryStore;
 use holdfast::testing::ManualClock;
+use holdfast::{BoxError, Breaker};
 
 use crate::common::{PATIENCE, next};
 use crate::stores::AnyStore;
@@ -57,25 +57,55 @@ fn a_suspect_that_never_ends_holds_up_no_other_job_and_other_suspects_for_a_minu
 }
 
 #[test]
-fn a_suspect_can_wait_for_another() {
-    let clock = ManualClock::new();
-    let handler = |number, cx: &JobContext| -> Result<(), BoxError> {
-        let scheduler = cx.scheduler();
-        let child = scheduler.durable(&NUMBER, &1).unique("child");
-        if number == 0 {
+fn suspects_can_wait_for_each_other() {
+    let (clock, disk) = (ManualClock::new(), MemoryStore::new());
+    let producer = on(&disk, &clock).build().unwrap();
+    let job = |number: u32| {
+        producer
+            .durable(&NUMBER, &number)
+            .unique(number.to_string())
+    };
+    producer.schedule_batch((0..6).map(job)).unwrap();
+    drop(producer);
+    (0..2).for_each(|_| crash_in(6, &disk, &clock));
+    let handler = |number: u32, cx: &JobContext| -> Result<(), BoxError> {
+        if number.is_multiple_of(2) {
+            let (scheduler, next) = (cx.scheduler(), number + 1);
+            let child = scheduler.durable(&NUMBER, &next).unique(next.to_string());
             child.schedule()?.wait()?;
         }
         Ok(())
     };
-    let disk = MemoryStore::new();
-    let producer = on(&disk, &clock).build().unwrap();
-    let parent = producer.durable(&NUMBER, &0);
-    let child = producer.durable(&NUMBER, &1).unique("child");
-    producer.schedule_batch([parent, child]).unwrap();
-    drop(producer);
-    (0..2).for_each(|_| crash_in(2, &disk, &clock));
     let scheduler = on(&disk, &clock).handle(&NUMBER, handler).build().unwrap();
     assert!(scheduler.wait_all_timeout(PATIENCE));
+}
+
+#[test]
+fn a_suspect_is_cancelled_without_waiting_for_its_turn() {
+    let (clock, log) = (ManualClock::new(), Log::default());
+    let handler = log.handler_with(|_, cx| until_stopped(cx));
+    let scheduler = on(&interrupted(2, 2, &clock), &clock).handle(&NUMBER, handler);
+    let scheduler = scheduler.build().unwrap();
+    eventually(|| log.len() == 1);
+    let jobs = scheduler.stored().unwrap();
+    let second = jobs.list().unwrap()[1].info.id;
+    jobs.cancel(second).unwrap();
+    eventually(|| jobs.state(second).unwrap() == JobState::Cancelled);
+    assert_eq!(log.read(), [0]);
+}
+
+#[test]
+fn suspects_whose_breaker_has_opened_are_handed_back() {
+    let (clock, log) = (ManualClock::new(), Log::default());
+    let breaker = Breaker::builder("api")
+        .error_threshold(1)
+        .clock(clock.clone());
+    let scheduler = on(&interrupted(5, 2, &clock), &clock).workers(5);
+    let scheduler = scheduler.breaker(&NUMBER, breaker.build().unwrap());
+    let handler = log.handler_with(|_, _| Err("unreachable".into()));
+    let scheduler = scheduler.handle(&NUMBER, handler).build().unwrap();
+    let waits = |job: &JobInfo| job.state != JobState::Running;
+    eventually(|| log.len() == 1 && scheduler.snapshot().unwrap().iter().all(waits));
 }
 
 #[test]
@@ -85,8 +115,9 @@ fn after_a_death_a_job_stays_away_and_keeps_its_count_of_attempts() {
     let scheduler = on(&disk, &clock).handle(&NUMBER, move |_, cx| Ok(told.send(cx.attempt())?));
     let scheduler = scheduler.build().unwrap();
     eventually(|| scheduler.snapshot().unwrap()[0].state == JobState::Scheduled);
-    assert!(heard.try_recv().is_err());
-    clock.advance(4 * SECOND);
+    clock.advance(SECOND * 19 / 10);
+    assert_eq!(scheduler.snapshot().unwrap()[0].state, JobState::Scheduled);
+    clock.advance(SECOND * 21 / 10);
     assert_eq!(next(&heard), 4);
 }
 

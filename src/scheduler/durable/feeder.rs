@@ -20,7 +20,7 @@ use crate::scheduler::board::Place;
 use crate::scheduler::engine::{State, Work, abandon, deadline, park_until};
 use crate::scheduler::time::{Now, Timeline};
 use crate::store::StoreError;
-use crate::store::queue::{Exchanged, Lease, Settle, Settlement, Want};
+use crate::store::queue::{Exchanged, Job, Lease, Settlement, Want};
 use crate::sync::atomic::Ordering;
 use crate::sync::thread;
 
@@ -190,29 +190,25 @@ impl Feeder {
         }
         self.restore_priorities();
         let pauses = self.durable.pauses.load(Ordering::SeqCst);
-        let (moment, surplus, mut want, hold, halted) = engine.change(|state| {
+        let suspect = *self.durable.suspect.lock();
+        let (moment, surplus, want, hold) = engine.change(|state| {
             let now = engine.advance(state);
+            let waiting = suspect.filter(|(_, thread)| state.lenders.contains(thread));
             let moment = Moment {
                 monotonic: Duration::from_micros(now.on(Timeline::Monotonic)),
-                lent: state.lent(),
+                waiting: waiting.map(|(job, _)| job),
             };
             let lanes = state.board.lanes.iter();
             let hold = lanes.filter_map(|lane| lane.held_until()).min();
-            let (surplus, want) = (self.take_surplus(state), self.want(state, now));
+            self.dismiss_suspects(state);
             (
                 moment,
-                surplus,
-                want,
+                self.take_surplus(state),
+                self.want(state, now),
                 hold,
-                state.closed || state.board.paused,
             )
         });
         surplus.into_iter().for_each(abandon);
-        if halted {
-            self.release_suspects();
-        }
-        let has_room = want.most > 0;
-        want.most -= usize::from(has_room && self.suspects.has_next(moment));
         let mut rest = Rest {
             monotonic: hold.map_or(Duration::MAX, Duration::from_micros),
             wall: u64::MAX,
@@ -236,6 +232,7 @@ impl Feeder {
         let serial = leases.iter().any(|lease| lease.job.serial.is_some());
         let trickle = !hungry && !serial && (1..Self::TRICKLE).contains(&leases.len());
         self.suspects.detain(&mut leases, pauses);
+        let has_room = want.most > 0;
         let suspect = has_room.then(|| self.suspects.next(moment)).flatten();
         let others = leases.into_iter().map(|lease| (lease, pauses));
         let hungry = hungry || (has_room && self.suspects.has_next(moment));
@@ -251,15 +248,13 @@ impl Feeder {
         Ok(rest)
     }
 
-    fn release_suspects(&mut self) {
-        let release = |lease: Lease| Settlement {
-            id: lease.job.id,
-            fence: lease.fence,
-            settle: Settle::Release,
-            execution: None,
-        };
-        self.unrecorded
-            .extend(self.suspects.take_all().map(release));
+    fn dismiss_suspects(&mut self, state: &State) {
+        let handlers = self.durable.handlers.iter().zip(&self.shares);
+        let refused = handlers.filter(|(_, share)| share.is_refused(state));
+        let is_refused = |job: &Job| refused.clone().any(|((kind, _), _)| kind.name == job.kind);
+        let halted = state.closed || state.board.paused;
+        let dismissed = self.suspects.dismiss(|job| halted || is_refused(job));
+        self.unrecorded.extend(dismissed);
     }
 
     /// Each costs a write, so a round takes only a few. One that fails stays last until it has run.
@@ -305,7 +300,11 @@ impl Feeder {
         } else {
             0
         };
-        let workers = self.durable.engine.workers.saturating_add(state.lent());
+        let workers = self
+            .durable
+            .engine
+            .workers
+            .saturating_add(state.lenders.len());
         workers.saturating_sub(taken + self.held.len())
     }
 
@@ -339,7 +338,11 @@ impl Feeder {
 
     /// Takes the leased jobs that will not start soon off the board, the newest first.
     fn take_surplus(&self, state: &mut State) -> Vec<Arc<dyn Work>> {
-        let workers = self.durable.engine.workers.saturating_add(state.lent());
+        let workers = self
+            .durable
+            .engine
+            .workers
+            .saturating_add(state.lenders.len());
         let ahead = 2 * self.ahead.get();
         let keep = match state.board.paused {
             true => 0,

@@ -10,14 +10,14 @@ use crate::error::{catch, summary};
 use crate::scheduler::board::{Terms, Turn};
 use crate::scheduler::control::Control;
 use crate::scheduler::engine::{Shift, Work};
-use crate::scheduler::plan::Plan;
+use crate::scheduler::plan::{Plan, Start};
 use crate::scheduler::policy::{Attempt, Next, Tally};
 use crate::scheduler::time::micros_up;
 use crate::scheduler::{JobContext, Priority};
 use crate::store::queue::{Edit, Ending, Execution, Job, Lease, Settle, Settlement, Want};
 use crate::store::{StoreError, StoreErrorKind};
-use crate::sync::Mutex;
 use crate::sync::atomic::Ordering;
+use crate::sync::{Mutex, thread};
 use crate::{BoxError, Retry};
 
 /// For a kind that was given no policy.
@@ -128,6 +128,7 @@ impl Leased {
             return (Settle::Release, None);
         };
         if is_suspect(job) {
+            *durable.suspect.lock() = Some((job.id, thread::current().id()));
             held.notes.deaths += 1;
             if held.note().is_err() {
                 return (Settle::Release, None);
@@ -244,7 +245,14 @@ impl Held {
             _ => Some(Ending::Failed),
         };
         let now = self.durable.now();
-        let settle = match self.notes.tally.next(attempt, retry, plan, |_| now) {
+        let next = self.notes.tally.next(attempt, retry, plan, |_| now);
+        // The time zone may be missing on this machine, or just now.
+        if let (Next::End, Some(plan)) = (next, plan.filter(|plan| plan.is_endless())) {
+            let why = Start::Unset.resolve(Some(&plan.rule), now).err();
+            let why = why.map_or(String::new(), |why| format!(": {why}"));
+            return self.fail(format!("its next time cannot be worked out{why}"));
+        }
+        let settle = match next {
             Next::End if ending == Some(Ending::Failed) => Settle::Fail {
                 notes: self.notes.text(),
             },

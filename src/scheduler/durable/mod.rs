@@ -97,6 +97,8 @@ pub(super) struct Durable {
     feeder: Mutex<Option<thread::JoinHandle<()>>>,
     /// A thread for each running transaction, which passes its job's cancel on.
     cancellers: Pool,
+    /// The suspect that started last, and its thread.
+    suspect: Mutex<Option<(u64, thread::ThreadId)>>,
     stopped: AtomicBool,
     /// How many callers are storing jobs just now.
     adding: AtomicU64,
@@ -172,6 +174,7 @@ impl Durable {
             changes,
             feeder: Mutex::new(None),
             cancellers: Pool::new("holdfast-cancel", usize::MAX),
+            suspect: Mutex::new(None),
             stopped: AtomicBool::new(false),
             adding: AtomicU64::new(0),
             pauses: AtomicU64::new(0),

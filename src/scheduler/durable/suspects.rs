@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::notes::Notes;
 use crate::Retry;
-use crate::store::queue::{Job, Lease};
+use crate::store::queue::{Job, Lease, Settle, Settlement};
 
 /// After this many interruptions a job is under suspicion.
 const SUSPICIOUS: u32 = 2;
@@ -36,15 +36,14 @@ pub(super) struct Suspects {
 struct Turn {
     job: u64,
     ends: Duration,
-    lent: usize,
 }
 
 /// What a turn depends on.
 #[derive(Clone, Copy)]
 pub(super) struct Moment {
     pub monotonic: Duration,
-    /// How many jobs are waiting for other jobs.
-    pub lent: usize,
+    /// The suspect that started last, if it is waiting for other jobs.
+    pub waiting: Option<u64>,
 }
 
 impl Suspects {
@@ -52,9 +51,10 @@ impl Suspects {
         self.waiting.is_empty()
     }
 
-    /// Takes the suspects out of `leases`.
+    /// Takes the suspects out of `leases`. One that is cancelled will not run, and needs no turn.
     pub fn detain(&mut self, leases: &mut Vec<Lease>, pauses: u64) {
-        let suspects = leases.extract_if(.., |lease| is_suspect(&lease.job));
+        let suspects =
+            leases.extract_if(.., |lease| is_suspect(&lease.job) && !lease.job.cancelled);
         self.waiting.extend(suspects.map(|lease| (lease, pauses)));
     }
 
@@ -65,7 +65,7 @@ impl Suspects {
 
     /// Whether one can start. A suspect that has begun to wait may be waiting for another suspect.
     pub fn has_next(&self, now: Moment) -> bool {
-        let is_over = |turn: &Turn| now.monotonic >= turn.ends || now.lent > turn.lent;
+        let is_over = |turn: &Turn| now.monotonic >= turn.ends || now.waiting == Some(turn.job);
         !self.is_empty() && self.turn.as_ref().is_none_or(is_over)
     }
 
@@ -74,7 +74,6 @@ impl Suspects {
         self.turn = Some(Turn {
             job: lease.job.id,
             ends: now.monotonic.saturating_add(LONGEST_TURN),
-            lent: now.lent,
         });
         Some((lease, pauses))
     }
@@ -85,7 +84,19 @@ impl Suspects {
         (!self.is_empty() && now.monotonic < ends).then_some(ends)
     }
 
-    pub fn take_all(&mut self) -> impl Iterator<Item = Lease> {
-        self.waiting.drain(..).map(|(lease, _)| lease)
+    /// Takes out those that have been told to stop, and those that `cannot_start`.
+    pub fn dismiss(&mut self, cannot_start: impl Fn(&Job) -> bool) -> Vec<Settlement> {
+        let mut released = Vec::new();
+        self.waiting.retain(|(Lease { job, fence, stop }, _)| {
+            let goes = stop.is_stopped() || cannot_start(job);
+            released.extend(goes.then_some(Settlement {
+                id: job.id,
+                fence: *fence,
+                settle: Settle::Release,
+                execution: None,
+            }));
+            !goes
+        });
+        released
     }
 }

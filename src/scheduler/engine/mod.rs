@@ -67,7 +67,8 @@ pub(super) struct State {
     active: usize,
     /// Of those, the ones that are about to look at the board.
     coming: usize,
-    lent: usize,
+    /// The threads of the running jobs that have given up their worker while they wait.
+    pub lenders: Vec<thread::ThreadId>,
     crowd: Crowd,
     /// Jobs taken from the inbox that are not on the board yet.
     arrived: Arrivals,
@@ -123,7 +124,7 @@ impl Engine {
             reader: Reader::default(),
             active: 0,
             coming: 0,
-            lent: 0,
+            lenders: Vec::new(),
             crowd: Crowd::default(),
             arrived: Arrivals::new(),
             timekeepers: [None, None],

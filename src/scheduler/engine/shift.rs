@@ -13,7 +13,7 @@ use crate::scheduler::context::Snooze;
 use crate::scheduler::kind::Known;
 use crate::scheduler::policy::{Attempt, Tally, Witness};
 use crate::scheduler::time::micros_up;
-use crate::scheduler::{JobContext, Priority};
+use crate::scheduler::{JobContext, JobId, Priority};
 
 pub(in crate::scheduler) struct Shift<'a> {
     pub engine: &'a Arc<Engine>,
@@ -146,7 +146,7 @@ impl Admitted<'_> {
         } else if error.permanent {
             Attempt::Hopeless
         } else if let Some((permit, kind, breaker)) = permit.filter(|_| !cx.is_cancelled()) {
-            tell(permit, kind, breaker, &error.error, &tally)
+            tell(permit, kind, breaker, &error.error, (cx.id(), &tally))
         } else {
             Attempt::Failed
         };
@@ -164,7 +164,7 @@ fn tell(
     kind: &Known,
     breaker: &Breaker,
     error: &BoxError,
-    tally: &Tally,
+    (job, tally): (JobId, &Tally),
 ) -> Attempt {
     let count = catch(|| permit.classify(&**error)).unwrap_or(CountAs::Nothing);
     if count != CountAs::Failure {
@@ -172,7 +172,7 @@ fn tell(
         return Attempt::Failed;
     }
     let (witness, trial) = (breaker.snapshot().successes as Witness, permit.is_trial());
-    if tally.is_on_its_own(witness, || kind.excuses.lock().take(witness)) {
+    if tally.is_on_its_own(witness, || kind.excuses.lock().take(witness, job)) {
         return Attempt::OnItsOwn(witness, breaker.reset_timeout());
     }
     permit.failure();

@@ -58,14 +58,20 @@ impl Engine {
 
     /// Runs `wait`. If the caller is a job, another worker takes its place meanwhile.
     pub fn lending<T>(self: &Arc<Self>, wait: impl FnOnce() -> T) -> T {
-        let inside = self.is_inside();
-        if inside {
-            self.change(|state| (state.active, state.lent) = (state.active - 1, state.lent + 1));
+        let job = self.is_inside().then(|| thread::current().id());
+        if let Some(job) = job {
+            self.change(|state| {
+                state.active -= 1;
+                state.lenders.push(job);
+            });
             self.feeder.raise();
         }
         let answer = self.as_outsider(wait);
-        if inside {
-            self.change(|state| (state.active, state.lent) = (state.active + 1, state.lent - 1));
+        if let Some(job) = job {
+            self.change(|state| {
+                state.active += 1;
+                state.lenders.retain(|lender| *lender != job);
+            });
         }
         answer
     }
@@ -90,7 +96,7 @@ impl Engine {
         state.waiters.retain(|(waiter, until)| {
             let met = match *until {
                 Until::Idle => counts.awaited == 0,
-                Until::Quiet => counts.running <= state.lent && board.peek().is_none(),
+                Until::Quiet => counts.running <= state.lenders.len() && board.peek().is_none(),
                 Until::Room(bound) => counts.own_waiting < bound || state.closed,
             };
             if met {
@@ -98,13 +104,6 @@ impl Engine {
             }
             !met
         });
-    }
-}
-
-impl State {
-    /// How many running jobs have given up their worker while they wait.
-    pub fn lent(&self) -> usize {
-        self.lent
     }
 }
 
