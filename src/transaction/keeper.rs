@@ -122,6 +122,9 @@ impl Keeper {
             if let Ok(Some(picked)) = engine.pick_up(id, Why::Sweep, self.mode, None, None) {
                 let (link, on_report) = (picked.link.clone(), self.on_report(&engine));
                 let alone = !picked.may_overlap();
+                if alone && !self.overlapping.is_empty() {
+                    continue;
+                }
                 background().execute(Box::new(move || picked.start(on_report)));
                 // Alone, a run that kills the process takes no other's record with it.
                 match alone {

@@ -128,7 +128,8 @@ impl<D: Send + 'static, I> Transaction<D, I> {
     /// Recovers, in the background, whatever is or becomes free, and gives `each` the reports.
     ///
     /// It looks every second. A run that stays stuck is tried again after 5 seconds, then ever more
-    /// rarely, down to once an hour.
+    /// rarely, down to once an hour. It takes runs one at a time, as [`recover`](Self::recover) does;
+    /// but on a store that processes share, up to 32 go together unless one more death would end them.
     pub fn keep_recovering(
         &self,
         mode: Recovery,

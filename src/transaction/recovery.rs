@@ -211,7 +211,8 @@ impl Engine {
                 }
             };
             let signalled = |signal| signals.contains(&shelf.signal_key(head.run.nonce, signal));
-            let cancelled = !signals.is_empty() && signalled(Signal::Cancel);
+            let cancelled =
+                !signals.is_empty() && state.heeds_cancel() && signalled(Signal::Cancel);
             match state.pause {
                 _ if head.run.owned => {}
                 Some(Pause::Suspended(until))

@@ -78,9 +78,14 @@ impl Engine {
             }
         };
         let shelf = &self.storage()?.shelf;
+        let key = shelf.run_key(id);
         let (record, answer) = match &held {
             Some(held) => (held.record.clone(), Cancellation::Accepted),
-            None => (shelf.read(&shelf.run_key(id))?, Cancellation::Requested),
+            // Another transaction of the same name has it, and may never look for requests.
+            None if shelf.ask(|store| Ok(store.claims().is_held(&key)))? => {
+                return Err(Error::Busy(id.to_string()));
+            }
+            None => (shelf.read(&key)?, Cancellation::Requested),
         };
         let Some(record) = &record else {
             let ended = ended_report(self, id)?.ok_or_else(|| Error::UnknownRun(id.to_string()))?;
@@ -112,27 +117,27 @@ impl Engine {
         }
     }
 
-    /// Returns whether to go on looking. What fails here is tried again then.
+    /// Also removes the requests that came after their run's end. Returns whether to look again.
     fn heed_cancels(&self) -> bool {
-        let mut live = self.live.lock();
-        live.watched = !live.runs.is_empty();
-        let (true, Some(storage)) = (live.watched, &self.storage) else {
+        let Some(storage) = &self.storage else {
             return false;
         };
+        let mut live = self.live.lock();
+        let again = !live.runs.is_empty();
+        live.watched = again;
         drop(live);
         for (id, nonce, key) in self.signals().unwrap_or_default() {
             let is_news = |link: &Arc<Link>| {
                 let shared = link.lock();
                 shared.nonce == nonce && !shared.outside.cancel
             };
-            if key == storage.shelf.signal_key(nonce, Signal::Cancel)
-                && let Some(link) = self.running(&id).filter(is_news)
-            {
+            if key == storage.shelf.signal_key(nonce, Signal::Cancel) {
                 self.tidy(&id, nonce, key);
-                let _ = self.cancel_live(&link);
+                let link = self.running(&id).filter(is_news);
+                let _ = link.map(|link| self.cancel_live(&link));
             }
         }
-        true
+        again
     }
 
     /// Every stored signal, after the id and the nonce of its run.

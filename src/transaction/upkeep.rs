@@ -79,7 +79,7 @@ impl Engine {
         };
         // One that found it claimed has left its signal to this one.
         let has = |signal| matches!(shelf.read(&shelf.signal_key(nonce, signal)), Ok(Some(_)));
-        match has(Signal::Input) || (!state.committed && has(Signal::Cancel)) {
+        match has(Signal::Input) || (state.heeds_cancel() && has(Signal::Cancel)) {
             true => self.wake_in_background(id.clone()),
             false => self.watch_deadline(id, until),
         }

@@ -486,6 +486,10 @@ fn a_pause_from_another_process_reaches_jobs_that_are_leased_and_have_not_starte
     until("the pause is seen", || may_start() == [false, true]);
     others.set_paused(true).unwrap();
     assert_eq!(may_start(), [false, false]);
+    let jobs = holdfast::scheduler::StoredJobs::open(other.clone(), "default").unwrap();
+    let id = holdfast::scheduler::JobId::Stored(leases[1].job.id);
+    jobs.cancel(id).unwrap();
+    assert_eq!(may_start(), [false, true], "a cancel is carried out");
 }
 
 #[test]
@@ -506,4 +510,15 @@ fn the_history_stays_bounded_when_jobs_are_only_ever_cancelled() {
         timer.unwrap().cancel().unwrap();
     }
     until("it is pruned", || count(&url, "holdfast.history") <= 10);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_copy_to_a_queue_that_has_given_an_id_to_another_job_copies_nothing() {
+    let (from, to) = (open(&database()), open(&database()));
+    queue(&from).add(vec![job("a"), job("a")]).unwrap();
+    queue(&to).add(vec![job("b")]).unwrap();
+    let refused = holdfast::store::copy(&from, &to).unwrap_err();
+    assert!(refused.to_string().contains("a different job"), "{refused}");
+    assert_eq!(queue(&to).list(0, 10).unwrap().len(), 1);
 }

@@ -85,9 +85,13 @@ fn a_run_is_cancelled_from_another_process_unless_it_is_too_late() {
 fn a_dead_processs_runs_are_taken_over_together_and_a_request_to_cancel_one_is_kept() {
     const RUNS: u32 = 8;
     let (url, (called, calls), gate) = (database(), channel(), StopToken::new());
+    let (reported, reports) = channel();
+    let report = move |report: holdfast::Report<u32>| _ = reported.send(report.outcome());
     let [dead, heir] = in_two_processes(&url, || {
         let (called, gate) = (called.clone(), gate.clone());
-        Transaction::builder("order").step(Step::new("long", move |_, cx| {
+        // The cancel looks whether its run is free, and by then it may be.
+        let order = Transaction::builder("order").on_late_report(report.clone());
+        order.step(Step::new("long", move |_, cx| {
             called.send(cx.is_recovered())?;
             gate.wait();
             Ok(())
@@ -101,13 +105,88 @@ fn a_dead_processs_runs_are_taken_over_together_and_a_request_to_cancel_one_is_k
     );
     lapse_all(&url);
 
-    let (reported, reports) = channel();
-    let report = move |report: holdfast::Report<u32>| reported.send(report.outcome()).unwrap();
     let _recovering = heir.keep_recovering(Recovery::Continue, report).unwrap();
     (1..RUNS).for_each(|_| assert!(next(&calls)));
     assert_eq!(next(&reports), Outcome::Cancelled);
     gate.stop();
     (1..RUNS).for_each(|_| assert_eq!(next(&reports), Outcome::Success));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_request_that_comes_too_late_changes_nothing_and_leaves_nothing() {
+    let (url, (called, calls), gate) = (database(), channel(), StopToken::new());
+    let ((posted, posts), hang) = (channel(), StopToken::new());
+    let [here, there] = in_two_processes(&url, || {
+        let (called, gate, posted, hang) =
+            (called.clone(), gate.clone(), posted.clone(), hang.clone());
+        let step = Step::new("only", move |_, _| {
+            called.send(())?;
+            gate.wait();
+            Ok(())
+        });
+        Transaction::builder("order").step(step.post(move |_, cx| {
+            posted.send(cx.is_cancelled())?;
+            if !cx.is_recovered() {
+                hang.wait();
+            }
+            Ok(())
+        }))
+    });
+    // The request is stored as if it had been decided on just before the step returned.
+    let run = here.start(0, drop);
+    next(&calls);
+    execute(&url, "CREATE TABLE early AS TABLE holdfast.records");
+    gate.stop();
+    assert!(!next(&posts));
+    execute(&url, "CREATE TABLE late AS TABLE holdfast.records");
+    let show = |table| {
+        format!("UPDATE holdfast.records r SET state = t.state FROM {table} t WHERE r.id = t.id")
+    };
+    execute(&url, &show("early"));
+    assert_eq!(there.cancel(run.run_id()).unwrap(), Cancellation::Requested);
+    execute(&url, &show("late"));
+
+    lapse_all(&url);
+    let _recovering = there.keep_recovering(Recovery::Continue, drop).unwrap();
+    assert!(!next(&posts), "the post was told of a cancel");
+    hang.stop();
+    until("nothing is left", || count(&url, "holdfast.records") == 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_run_that_one_more_death_would_end_is_not_recovered_beside_others() {
+    let (url, (called, calls)) = (database(), channel());
+    let gates = [(); 3].map(|()| StopToken::new());
+    let process = |number: usize| {
+        let (called, gate) = (called.clone(), gates[number].clone());
+        let step = Step::new("long", move |run: &mut u32, _| {
+            called.send((*run, gate.is_stopped()))?;
+            gate.wait();
+            Ok(())
+        });
+        let order = Transaction::builder("order").step(step);
+        order.store(open(&url)).build().unwrap()
+    };
+    let [first, second, heir] = [0, 1, 2].map(process);
+    let runs = [0, 1].map(|run| (first.start(run, drop), next(&calls)).0);
+    lapse_all(&url);
+    second
+        .recovery(Recovery::Continue)
+        .only(runs[1].run_id())
+        .start(drop);
+    assert_eq!(next(&calls), (1, false));
+    lapse_all(&url);
+
+    let _recovering = heir.keep_recovering(Recovery::Continue, drop).unwrap();
+    assert_eq!(next(&calls), (0, false));
+    let fence = "holdfast.records WHERE fence > 2";
+    until("it has looked at the other run again", || {
+        count(&url, fence) > 0
+    });
+    gates.iter().for_each(StopToken::stop);
+    assert_eq!(next(&calls), (1, true));
 }
 
 #[test]

@@ -28,6 +28,11 @@ impl State {
         }
     }
 
+    /// Whether a stored cancel counts. One from another process may have come too late.
+    pub fn heeds_cancel(&self) -> bool {
+        !self.committed && !matches!(self.at, At::Post(_))
+    }
+
     /// Whether the current action may have done all of its work.
     fn may_have_finished(&self) -> bool {
         self.pause.is_none() || self.unsure

@@ -176,7 +176,7 @@ impl Run {
         Event::Returned(returned)
     }
 
-    fn is_lost(&self) -> bool {
+    pub(super) fn is_lost(&self) -> bool {
         self.claim().is_some_and(Claim::is_lost)
     }
 

@@ -200,6 +200,10 @@ impl Run {
         };
         self.log(level, format_args!("the run {}", status.in_words()));
 
+        // With a lost claim there is no release to wait for, and perhaps no store to ask.
+        let parked = matches!(status, Status::Suspended { .. });
+        let look_after = ended.is_none() && (parked || !self.is_lost());
+
         let Self {
             origin,
             resources,
@@ -225,7 +229,7 @@ impl Run {
             storage.shelf.forget(signals);
         }
         drop((ledger, seat));
-        if ended.is_none() {
+        if look_after {
             engine.left_stored(report.run_id(), origin.nonce, &machine.state);
         }
         if origin.keyed {

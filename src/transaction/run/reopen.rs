@@ -123,7 +123,7 @@ impl Run {
             input,
             spared,
         } = opened;
-        let cancelled = cancel.is_some() && !state.committed;
+        let cancelled = cancel.is_some() && state.heeds_cancel();
         let parked = if let Some(Pause::Suspended(until)) = state.pause {
             Some(until)
         } else {

@@ -85,10 +85,10 @@ impl Reader {
         rows.iter().map(|row| Columns::of(row).number()).collect()
     }
 
-    /// Whether the job or the whole queue is paused.
+    /// Whether the job or the whole queue is paused. A cancel is carried out all the same.
     pub fn is_paused(&self, id: u64) -> Result<bool, StoreError> {
-        let sql = "SELECT FROM {schema}.paused_queues WHERE queue = $1
-            UNION ALL SELECT FROM {schema}.jobs WHERE queue = $1 AND id = $2 AND paused";
+        let sql = "SELECT FROM {schema}.jobs WHERE queue = $1 AND id = $2 AND NOT cancelled
+            AND (paused OR queue IN (TABLE {schema}.paused_queues))";
         Ok(!self.select(sql, |call| call.with(bigint(id)))?.is_empty())
     }
 
