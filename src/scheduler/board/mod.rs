@@ -156,7 +156,7 @@ impl<B> Board<B> {
             let line = line.and_modify(|line| line.push_back(ticket));
             !line.or_default().is_empty()
         });
-        let entry = Entry {
+        let entry = self.entries[slot as usize].get_or_insert_with(|| Entry {
             body,
             place: Place::Line,
             priority: turn.priority,
@@ -168,9 +168,8 @@ impl<B> Board<B> {
             serial: terms.serial,
             lane: terms.lane,
             dormant: turn.dormant,
-        };
-        self.census.add(&entry, 1);
-        self.entries[slot as usize] = Some(entry);
+        });
+        self.census.add(entry, 1);
         self.peak = self.peak.max(self.len());
         if !behind {
             self.place(slot);
@@ -412,16 +411,26 @@ impl<B> Board<B> {
         self.lines.remove(key);
     }
 
+    #[inline]
     fn best(&mut self) -> Option<(Priority, Ticket, usize)> {
         if self.paused {
             return None;
         }
-        let lanes = 0..self.lanes.len();
-        lanes.filter_map(|lane| self.first_of(lane)).min()
+        // `Iterator::min` copies each tuple whole, which stalls on the narrow stores that made it.
+        let mut best = None;
+        for lane in 0..self.lanes.len() {
+            if let Some((priority, ticket)) = self.first_of(lane)
+                && best.is_none_or(|(high, early, _)| (priority, ticket) < (high, early))
+            {
+                best = Some((priority, ticket, lane));
+            }
+        }
+        best
     }
 
     /// The first job of an open lane. Stale tickets and paused jobs before it are cleared away.
-    fn first_of(&mut self, lane: usize) -> Option<(Priority, Ticket, usize)> {
+    #[inline]
+    fn first_of(&mut self, lane: usize) -> Option<(Priority, Ticket)> {
         if !self.lanes[lane].is_open() {
             return None;
         }
@@ -429,7 +438,7 @@ impl<B> Board<B> {
             while let Some(&ticket) = self.lanes[lane].ready[priority as usize].front() {
                 if is_live(&self.entries, ticket) {
                     if !self.get(ticket.slot)?.paused {
-                        return Some((priority, ticket, lane));
+                        return Some((priority, ticket));
                     }
                     self.change(ticket.slot, |entry| entry.place = Place::Aside);
                 }

@@ -103,6 +103,8 @@ impl<T, F, C: FnOnce(Result<T, JobError>)> Cell<T, F, C> {
         }
     }
 
+    // Inlined, as `end` is, so that an empty job is not spent copying `Pending` about.
+    #[inline(always)]
     fn take_pending(&self) -> Option<Pending<F, C>> {
         let mut stage = self.stage.lock();
         match std::mem::replace(&mut *stage, Stage::Away) {
@@ -115,6 +117,7 @@ impl<T, F, C: FnOnce(Result<T, JobError>)> Cell<T, F, C> {
     }
 
     /// `last` is the result of the attempt just made, if one was.
+    #[inline(always)]
     fn end(&self, pending: Pending<F, C>, last: Option<Result<T, BoxError>>) {
         let Pending { work, then, .. } = pending;
         // Whoever waits for the job may count on what its closure held being free.
