@@ -73,6 +73,11 @@ impl Lobby {
             .unwrap_or(false)
     }
 
+    /// Whether any run is waiting for one of the executor's threads.
+    pub(crate) fn has_waiting(&self) -> bool {
+        !self.0.waiting.lock().tasks.is_empty()
+    }
+
     /// Keeps the task, and returns its ticket for the executor to queue.
     pub(crate) fn admit(&self, task: Task) -> Task {
         let mut waiting = self.0.waiting.lock();

@@ -303,3 +303,49 @@ fn a_callback_that_panics_harms_nothing() {
         Success
     );
 }
+
+#[test]
+fn blocking_runs_that_share_a_thread_leave_it_to_each_other_while_they_are_recorded() {
+    use holdfast::store::{Claims, Completion, Key, MemoryStore, Record, Store, StoreError, Write};
+
+    /// Tells when a run has left a write to it.
+    struct Telling(MemoryStore, holdfast::StopToken);
+    impl Store for Telling {
+        crate::common::reads_from!(0);
+
+        fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
+            self.0.write(batch)
+        }
+
+        fn submit(&self, batch: Vec<Write>, done: Completion) {
+            self.1.stop();
+            done(self.write(batch));
+        }
+
+        fn claims(&self) -> &Claims {
+            self.0.claims()
+        }
+    }
+
+    let (pinned, left) = (PinnedThread::new("shared"), holdfast::StopToken::new());
+    let step = |id| {
+        let pinned = pinned.clone();
+        Step::new(id, move |steps: &mut u32, _| {
+            *steps += u32::from(pinned.is_current());
+            Ok(())
+        })
+    };
+    let steps = [step(0).on(pinned.clone()), step(1), step(2)];
+    let store = Telling(MemoryStore::new(), left.clone());
+    let tx = Transaction::builder("shared").steps(steps).store(store);
+    let (tx, start) = (tx.build().unwrap(), std::time::Instant::now());
+    assert_eq!(tx.run(0).into_result().unwrap(), 3);
+    assert!(!left.is_stopped(), "a run that is alone keeps the thread");
+    let keep_running = || {
+        while !left.is_stopped() {
+            assert!(start.elapsed() < crate::common::PATIENCE);
+            assert_eq!(tx.run(0).into_result().unwrap(), 3);
+        }
+    };
+    std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(keep_running))));
+}

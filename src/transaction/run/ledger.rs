@@ -122,7 +122,7 @@ impl Run {
             data => data.unwrap_or(None),
         };
         let batch = self.batch(reason, &data);
-        if lazy || self.reply.is_blocking() || self.holds_thread() {
+        if lazy || self.writes_here() {
             let result = storage.shelf.ask(|store| {
                 if lazy {
                     store.write_lazily(batch)

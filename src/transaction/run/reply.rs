@@ -45,6 +45,12 @@ impl Reply {
         self.caller.is_some()
     }
 
+    /// Whether this is the blocking caller's thread.
+    pub fn is_here(&self) -> bool {
+        let is_me = |caller: &thread::Thread| caller.id() == thread::current().id();
+        self.caller.as_ref().is_some_and(is_me)
+    }
+
     pub fn is_spent(&self) -> bool {
         matches!(*self.slot.lock(), Slot::Report(_) | Slot::Spent)
     }

@@ -7,7 +7,7 @@ use super::{Flow, Run};
 use crate::StopToken;
 use crate::clock;
 use crate::error::catch;
-use crate::executor::{Affinity, Executor, Pool, background, guarded, hand_over};
+use crate::executor::{Affinity, Executor, Lobby, Pool, background, guarded, hand_over};
 use crate::sync::{Mutex, thread};
 use crate::transaction::link::Rest;
 use crate::transaction::machine::Event;
@@ -87,6 +87,14 @@ impl Run {
         self.home
             .as_ref()
             .map_or(self.reply.is_blocking(), |home| home.lobby().is_none())
+    }
+
+    /// Whether the run waits for the store on this thread. A blocking run does, to spare itself two
+    /// hand-overs, unless others wait for the thread and could share its sync.
+    pub(super) fn writes_here(&self) -> bool {
+        let lobby = self.home.as_ref().and_then(|home| home.lobby());
+        let is_wanted = || lobby.is_some_and(Lobby::has_waiting) && !self.reply.is_here();
+        self.holds_thread() || (self.reply.is_blocking() && !is_wanted())
     }
 
     /// Does `work` on the executor and drives on from there. If the executor drops the task, or does
