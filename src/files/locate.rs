@@ -21,13 +21,15 @@ pub(super) fn locate(requests: &[Request]) -> Result<(Vec<Request>, Scope)> {
 
 #[derive(Default)]
 struct Locator {
-    /// The real path of each folder met so far, and the further symlinks that lead there.
+    /// The real path of each folder met so far, and the symlinks that lead there.
     folders: HashMap<PathBuf, (PathBuf, Vec<PathBuf>)>,
     /// What earlier requests replace. A symlink at or below one of these may be on its way out,
     /// so it is not followed.
     replaced: BTreeSet<PathBuf>,
     /// Each path to claim, and whether only its inside changes.
     claimed: BTreeSet<(PathBuf, bool)>,
+    /// What earlier requests take some of the owner's rights from.
+    restricted: BTreeSet<PathBuf>,
     read: BTreeSet<StoredPath>,
     needed: BTreeSet<StoredPath>,
 }
@@ -47,6 +49,10 @@ impl Locator {
             Action::CreateDir if target.unknown == 0 => {
                 self.needed.insert(target.path.as_path().into());
             }
+            Action::SetMode(mode) if *mode & OWNER != OWNER => {
+                self.restricted.insert(target.path.clone());
+                self.claim(&target)?;
+            }
             Action::CreateDir | Action::SetMode(_) => self.claim(&target)?,
             Action::CopyFrom(from) => {
                 from.0 = self.resolve(from, false)?.path;
@@ -64,8 +70,10 @@ impl Locator {
                 let real = self.resolve(source, true)?;
                 // A marker inside the target lets it be a mount point, or have a parent that is
                 // not ours. It cannot be in a folder that is read-only before or after.
-                let changes_first = self.claimed.contains(&(real.path.clone(), false));
-                if !changes_first && is_open_folder(&real)? && is_open_folder(&target)? {
+                if !self.restricted.contains(&real.path)
+                    && is_open_folder(&real)?
+                    && is_open_folder(&target)?
+                {
                     self.claimed.insert((target.path.clone(), true));
                     self.replaced.insert(target.path.clone());
                 } else {
@@ -133,7 +141,7 @@ impl Locator {
         {
             let mut links = Vec::new();
             if real != path {
-                find_links_behind(path, &mut links)?;
+                find_links(path, &mut links)?;
             }
             self.folders.insert(path.into(), (real, links));
         }
@@ -197,26 +205,23 @@ pub(super) fn bad(path: &Path, reason: &'static str) -> FileError {
     }
 }
 
-/// Adds the real paths of the symlinks that this one leads through, if it is a symlink.
-fn find_links_behind(path: &Path, links: &mut Vec<PathBuf>) -> Result<()> {
-    let is_link = |path: &Path| Ok(inspect(path)?.is_some_and(|found| found.kind == Kind::Symlink));
-    if !is_link(path)? {
+/// If this is a symlink, adds its real path and those of the symlinks that it leads through.
+fn find_links(path: &Path, links: &mut Vec<PathBuf>) -> Result<()> {
+    let is_link = inspect(path)?.is_some_and(|found| found.kind == Kind::Symlink);
+    let Some(name) = path.file_name().filter(|_| is_link) else {
+        return Ok(());
+    };
+    let folder = fs::canonicalize(parent(path)).doing("find", path)?;
+    if links.contains(&folder.join(name)) {
         return Ok(());
     }
+    links.push(folder.join(name));
     // Collecting the components drops a final slash, with which a link would be followed.
-    let target = parent(path).join(fs::read_link(path).doing("read", path)?.target);
-    for step in PathBuf::from_iter(target.components()).ancestors() {
-        if let (Some(name), true) = (step.file_name(), is_link(step)?) {
-            let link = fs::canonicalize(parent(step))
-                .doing("find", step)?
-                .join(name);
-            if !links.contains(&link) {
-                links.push(link.clone());
-                find_links_behind(&link, links)?;
-            }
-        }
-    }
-    Ok(())
+    let target = folder.join(fs::read_link(path).doing("read", path)?.target);
+    let target = PathBuf::from_iter(target.components());
+    target
+        .ancestors()
+        .try_for_each(|step| find_links(step, links))
 }
 
 fn is_open_folder(real: &Real) -> Result<bool> {

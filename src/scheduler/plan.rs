@@ -57,8 +57,10 @@ impl Plan {
             #[cfg(feature = "cron")]
             Rule::Cron(cron) => {
                 let next = cron.next(after);
-                next.inspect_err(|error| log::warn!("a recurring job ends: {error}"))
-                    .ok()
+                next.inspect_err(|error| {
+                    log::warn!("a recurring job has no next time yet: {error}")
+                })
+                .ok()
             }
         }
     }

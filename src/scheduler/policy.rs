@@ -9,6 +9,9 @@ use super::plan::Plan;
 use crate::Retry;
 use crate::text::is_default;
 
+/// After how many microseconds a recurring job whose next time could not be found tries again.
+const PLAN_AGAIN: u64 = 60_000_000;
+
 /// How an attempt went.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Attempt {
@@ -64,6 +67,9 @@ pub(super) struct Tally {
     /// Whether it has ever been found to fail on its own.
     #[serde(skip_serializing_if = "is_default")]
     pub on_its_own: bool,
+    /// Its time is no occurrence, but only another try at finding one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unplanned: bool,
     /// When the occurrence was due. Retries do not move it.
     pub occurrence: u64,
 }
@@ -131,11 +137,18 @@ impl Tally {
         if let Some(wait) = wait {
             return Next::Retry(wait);
         }
-        let Some(occurrence) = plan.and_then(|plan| plan.next(self.occurrence, now(plan))) else {
+        let Some((plan, now)) = plan.map(|plan| (plan, now(plan))) else {
             return Next::End;
+        };
+        let (occurrence, unplanned) = match plan.next(self.occurrence, now) {
+            Some(occurrence) => (occurrence, false),
+            // Its time zone may be missing on this machine, or just now.
+            None if plan.is_endless() => (now.saturating_add(PLAN_AGAIN), true),
+            None => return Next::End,
         };
         *self = Self {
             occurrence,
+            unplanned,
             ..Self::default()
         };
         Next::Occurrence(occurrence)

@@ -86,6 +86,8 @@ pub(super) struct Held {
 pub(super) enum Hold {
     Got(Held),
     Here(Arc<Link>),
+    /// Another transaction of the same name has it, in this process.
+    NextDoor,
     Elsewhere,
 }
 
@@ -143,12 +145,14 @@ impl Engine {
                 Err(NoSeat::ShutDown) => return Err(Error::ShutDown),
             }
         };
-        Ok(match shelf.ask(|store| store.claim(&shelf.run_key(id)))? {
+        let key = shelf.run_key(id);
+        Ok(match shelf.ask(|store| store.claim(&key))? {
             Some((claim, record)) => Hold::Got(Held {
                 record,
                 claim,
                 seat,
             }),
+            None if shelf.ask(|store| Ok(store.claims().is_held(&key)))? => Hold::NextDoor,
             None => Hold::Elsewhere,
         })
     }

@@ -18,6 +18,8 @@ use crate::{Retry, StopToken};
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// How many runs it takes over at once from other processes.
 const MOST_AT_ONCE: usize = 32;
+/// A run that has gone on for this long no longer holds up one that must go alone.
+const TRUSTED_AFTER: Duration = Duration::from_secs(60);
 /// How background recovery spaces its tries at a run that stays stuck.
 const STUCK_BACKOFF: Retry = Retry::forever()
     .backoff(Duration::from_secs(5), Duration::from_secs(3600))
@@ -62,8 +64,8 @@ struct Keeper {
     stop: StopToken,
     /// For each run that stayed stuck: how often, and the monotonic time of its next try.
     tried: Arc<Mutex<HashMap<RunId, (u32, Duration)>>>,
-    /// The runs that it has started and not waited for.
-    overlapping: Vec<Arc<Link>>,
+    /// The runs that it has started and not waited for, and the monotonic times of that.
+    overlapping: Vec<(Arc<Link>, Duration)>,
 }
 
 /// A run that waits between attempts runs no code, and must not hold up the rest.
@@ -122,14 +124,16 @@ impl Keeper {
             if let Ok(Some(picked)) = engine.pick_up(id, Why::Sweep, self.mode, None, None) {
                 let (link, on_report) = (picked.link.clone(), self.on_report(&engine));
                 let alone = !picked.may_overlap();
-                if alone && !self.overlapping.is_empty() {
+                let is_young =
+                    |(_, started): &(_, Duration)| now.saturating_sub(*started) < TRUSTED_AFTER;
+                if alone && !picked.only_reports() && self.overlapping.iter().any(is_young) {
                     continue;
                 }
                 background().execute(Box::new(move || picked.start(on_report)));
                 // Alone, a run that kills the process takes no other's record with it.
                 match alone {
                     true => link.wait(|shared| is_quiet(shared).then_some(())),
-                    false => self.overlapping.push(link),
+                    false => self.overlapping.push((link, now)),
                 }
             }
         }
@@ -139,12 +143,12 @@ impl Keeper {
     fn wait_for_room(&mut self) {
         const LOOK_AGAIN: Duration = Duration::from_millis(10);
         loop {
-            self.overlapping.retain(|link| !is_quiet(&link.lock()));
+            self.overlapping.retain(|(link, _)| !is_quiet(&link.lock()));
             if self.overlapping.len() < MOST_AT_ONCE || self.stop.is_stopped() {
                 return;
             }
             let deadline = clock::deadline(&SystemClock, LOOK_AGAIN);
-            let oldest = &self.overlapping[0];
+            let (oldest, _) = &self.overlapping[0];
             oldest.wait_until(&SystemClock, deadline, |it| is_quiet(it).then_some(()));
         }
     }

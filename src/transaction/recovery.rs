@@ -178,7 +178,7 @@ impl Engine {
             Hold::Got(held) if held.record.is_some() => held,
             _ if matches!(why, Why::Sweep | Why::Wake) => return Ok(None),
             Hold::Got(_) => return Err(Error::UnknownRun(id.to_string())),
-            Hold::Here(_) | Hold::Elsewhere => return Err(Error::Busy(id.to_string())),
+            _ => return Err(Error::Busy(id.to_string())),
         };
         Ok(Run::reopen(held, why, mode, given, listener))
     }

@@ -70,6 +70,8 @@ impl Engine {
                 None => match self.hold(id)? {
                     Hold::Got(held) => break Some(held),
                     Hold::Here(link) => link,
+                    // It may never look for requests.
+                    Hold::NextDoor => return Err(Error::Busy(id.to_string())),
                     Hold::Elsewhere => break None,
                 },
             };
@@ -78,14 +80,9 @@ impl Engine {
             }
         };
         let shelf = &self.storage()?.shelf;
-        let key = shelf.run_key(id);
         let (record, answer) = match &held {
             Some(held) => (held.record.clone(), Cancellation::Accepted),
-            // Another transaction of the same name has it, and may never look for requests.
-            None if shelf.ask(|store| Ok(store.claims().is_held(&key)))? => {
-                return Err(Error::Busy(id.to_string()));
-            }
-            None => (shelf.read(&key)?, Cancellation::Requested),
+            None => (shelf.read(&shelf.run_key(id))?, Cancellation::Requested),
         };
         let Some(record) = &record else {
             let ended = ended_report(self, id)?.ok_or_else(|| Error::UnknownRun(id.to_string()))?;

@@ -4,7 +4,7 @@ use super::marker::Marker;
 use super::{Database, DatabaseError, DatabaseErrorKind, Markers, Unit, UnitFactory};
 use crate::error::catch;
 use crate::executor::{Executor, Pool};
-use crate::transaction::{Check, Context, IdempotencyKey};
+use crate::transaction::{Check, Context, IdempotencyKey, Phase};
 use crate::{BoxError, Step, nothing_happened, permanent};
 
 type Cx<'a, D> = Context<'a, D, String>;
@@ -13,8 +13,8 @@ type Cx<'a, D> = Context<'a, D, String>;
 struct Held<B: Database> {
     unit: Unit<B>,
     role: Role,
-    /// The idempotency key of the last step with a timeout, and the unit's mark from before it.
-    mark: Option<(IdempotencyKey, usize)>,
+    /// The last action or undo with a timeout, and the unit's mark from before it.
+    mark: Option<((IdempotencyKey, Phase), usize)>,
 }
 
 impl<B: Database> Held<B> {
@@ -102,15 +102,7 @@ pub(super) fn act<D, B: Database>(
     cx: &mut Cx<D>,
     action: impl FnOnce(&mut Unit<B>, &mut Cx<D>) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
-    let (mut held, step) = (live::<D, B>(cx)?, cx.idempotency_key());
-    // An attempt that outlasts its timeout has failed even if it returns `Ok`, and then its work is
-    // still in the unit when the next begins.
-    match held.mark {
-        Some((marked, hooks)) if marked == step => held.unit.rewind(hooks)?,
-        _ if cx.has_timeout() => held.mark = Some((step, held.unit.mark()?)),
-        _ => {}
-    }
-    lend(held, cx, action)
+    lend(live(cx)?, Phase::Action, cx, action)
 }
 
 /// Gives an undo the saga's unit if that still works, and a fresh one if not.
@@ -126,7 +118,7 @@ pub(super) fn undo<D, B: Database>(
             Some(held) => held,
             None => Held::new(units.begin()?, Role::Scratch),
         };
-        lend(held, cx, &mut undo).inspect_err(|error| {
+        lend(held, Phase::Undo, cx, &mut undo).inspect_err(|error| {
             // After a serialization failure the same unit would fail again.
             if units.is_conflict(&**error) {
                 cx.take_resource::<Held<B>>();
@@ -138,9 +130,18 @@ pub(super) fn undo<D, B: Database>(
 /// Runs `body` under a savepoint, so that the unit outlives its failure.
 fn lend<D, B: Database>(
     mut held: Held<B>,
+    phase: Phase,
     cx: &mut Cx<D>,
     body: impl FnOnce(&mut Unit<B>, &mut Cx<D>) -> Result<(), BoxError>,
 ) -> Result<(), BoxError> {
+    // An attempt that outlasts its timeout has failed even if it returns `Ok`, and then its work is
+    // still in the unit when the next begins.
+    let call = (cx.idempotency_key(), phase);
+    match held.mark {
+        Some((marked, hooks)) if marked == call => held.unit.rewind(hooks)?,
+        _ if cx.has_timeout() => held.mark = Some((call, held.unit.mark()?)),
+        _ => {}
+    }
     let result = catch(|| held.unit.nested(|unit| body(unit, cx)));
     cx.set_resource(held);
     result?

@@ -490,6 +490,7 @@ fn a_pause_from_another_process_reaches_jobs_that_are_leased_and_have_not_starte
     let id = holdfast::scheduler::JobId::Stored(leases[1].job.id);
     jobs.cancel(id).unwrap();
     assert_eq!(may_start(), [false, true], "a cancel is carried out");
+    assert!(leases[1].stop.is_stopped());
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn a_dead_processs_runs_are_taken_over_together_and_a_request_to_cancel_one_is_k
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_request_that_comes_too_late_changes_nothing_and_leaves_nothing() {
+fn a_request_that_comes_too_late_changes_nothing() {
     let (url, (called, calls), gate) = (database(), channel(), StopToken::new());
     let ((posted, posts), hang) = (channel(), StopToken::new());
     let [here, there] = in_two_processes(&url, || {
@@ -151,6 +151,25 @@ fn a_request_that_comes_too_late_changes_nothing_and_leaves_nothing() {
     let _recovering = there.keep_recovering(Recovery::Continue, drop).unwrap();
     assert!(!next(&posts), "the post was told of a cancel");
     hang.stop();
+    until("nothing is left", || count(&url, "holdfast.records") == 0);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_request_that_its_run_ends_without_seeing_is_removed() {
+    let (url, (called, calls), gate) = (database(), channel(), StopToken::new());
+    let [here, there] = in_two_processes(&url, || {
+        let (called, gate) = (called.clone(), gate.clone());
+        Transaction::builder("order").step(Step::new("only", move |_, _| {
+            called.send(())?;
+            gate.wait();
+            Ok(())
+        }))
+    });
+    let run = here.start(0, drop);
+    next(&calls);
+    assert_eq!(there.cancel(run.run_id()).unwrap(), Cancellation::Requested);
+    gate.stop();
     until("nothing is left", || count(&url, "holdfast.records") == 0);
 }
 

@@ -99,30 +99,26 @@ on_every_store! {
 }
 
 #[test]
-fn a_stored_job_whose_zone_has_gone_missing_is_kept_and_says_why() {
+fn a_stored_job_whose_zone_goes_missing_waits_and_goes_on_when_that_is_back() {
     use holdfast::store::{Change, MemoryStore, Reason, Store, Write};
-    let (store, clock) = (MemoryStore::new(), ManualClock::new());
-    let builder = || {
-        Scheduler::builder()
-            .store(store.clone())
-            .clock(clock.clone())
-    };
-    let producer = builder().build().unwrap();
+    let (store, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+    let builder = || Scheduler::builder().store(store.clone());
+    let producer = builder().clock(clock.clone()).build().unwrap();
     let job = producer
         .durable(&NUMBER, &1)
         .cron("0 * * * *", "Asia/Tokyo");
     job.schedule().unwrap();
     drop(producer);
-    let (key, record) = store.list("job:default").unwrap().remove(0);
-    let state = record.state.replace("Asia/Tokyo", "Asia/Gone").into();
-    let change = Change::Update { state, data: None };
-    let write = Write::new(key, change, Reason::Step);
-    store.write(vec![write]).unwrap();
-
-    clock.advance(HOUR);
-    let worker = builder().handle(&NUMBER, |_, _| Ok(())).build().unwrap();
-    worker.wait_all();
-    let job = worker.stored().unwrap().list().unwrap().remove(0);
-    assert_eq!(job.info.state, JobState::Failed);
-    assert!(job.error.unwrap().contains("Asia/Gone"));
+    let runs_with = |old: &str, new: &str| {
+        let (key, record) = store.list("job:default").unwrap().remove(0);
+        let (state, data) = (record.state.replace(old, new).into(), None);
+        let write = Write::new(key, Change::Update { state, data }, Reason::Step);
+        store.write(vec![write]).unwrap();
+        let worker = builder().clock(clock.clone());
+        let worker = worker.handle(&NUMBER, log.handler()).build().unwrap();
+        let rig = (worker, clock.clone());
+        [0; 4].map(|_| pass(20 * MINUTE, &rig, &log))
+    };
+    assert_eq!(runs_with("Asia/Tokyo", "Asia/Gone"), [0, 0, 1, 1]);
+    assert_eq!(runs_with("Asia/Gone", "Asia/Tokyo"), [1, 2, 2, 2]);
 }

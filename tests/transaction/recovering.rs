@@ -266,6 +266,7 @@ on_every_store! {
         assert_eq!(tx.status(live.run_id()).unwrap().unwrap().status, Status::Running);
         assert!(matches!(tx.retry(live.run_id()), Err(Error::Busy(_))));
         assert!(matches!(rig.tx().discard(live.run_id()), Err(Error::Busy(_))));
+        assert!(matches!(rig.tx().cancel(live.run_id()), Err(Error::Busy(_))));
 
         let recoveries = [tx.clone(), tx.clone(), rig.tx()].map(|tx| std::thread::spawn(move || tx.recover(Continue).unwrap().len()));
         assert_eq!(recoveries.map(|thread| thread.join().unwrap()).iter().sum::<usize>(), 8);

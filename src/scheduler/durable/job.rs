@@ -315,7 +315,14 @@ fn redefine(old: &Job, new: &Job, now: u64) -> Edit {
     if old.standing == Standing::Waiting && old.dormant {
         let rule = |job| plan_of(job).ok().flatten().map(|plan| plan.rule);
         match (rule(old), rule(new)) {
-            (before, after) if before != after => job.due = new.due,
+            (before, after) if before != after => {
+                job.due = new.due;
+                if let Ok(mut notes) = Notes::of(&job)
+                    && std::mem::take(&mut notes.tally.unplanned)
+                {
+                    job.notes = notes.text();
+                }
+            }
             // A next time that is more than a period away was reckoned on a clock that was wrong.
             (_, Some(Rule::Every(period))) => {
                 job.due = old.due.min(new.due.max(now.saturating_add(period)));

@@ -10,7 +10,7 @@ use crate::error::{catch, summary};
 use crate::scheduler::board::{Terms, Turn};
 use crate::scheduler::control::Control;
 use crate::scheduler::engine::{Shift, Work};
-use crate::scheduler::plan::{Plan, Start};
+use crate::scheduler::plan::Plan;
 use crate::scheduler::policy::{Attempt, Next, Tally};
 use crate::scheduler::time::micros_up;
 use crate::scheduler::{JobContext, Priority};
@@ -111,11 +111,8 @@ impl Leased {
         }
         let job = &held.lease.job;
         let fresh = first && job.interruptions == 0;
-        if fresh
-            && plan
-                .as_ref()
-                .is_some_and(|plan| plan.skips(job.due, held.started))
-        {
+        let missed = |plan: &Plan| fresh && plan.skips(job.due, held.started);
+        if held.notes.tally.unplanned || plan.as_ref().is_some_and(missed) {
             return held.follow(Attempt::Skipped, &retry, plan.as_ref());
         }
         if held.notes.deaths >= durable.deaths {
@@ -245,14 +242,7 @@ impl Held {
             _ => Some(Ending::Failed),
         };
         let now = self.durable.now();
-        let next = self.notes.tally.next(attempt, retry, plan, |_| now);
-        // The time zone may be missing on this machine, or just now.
-        if let (Next::End, Some(plan)) = (next, plan.filter(|plan| plan.is_endless())) {
-            let why = Start::Unset.resolve(Some(&plan.rule), now).err();
-            let why = why.map_or(String::new(), |why| format!(": {why}"));
-            return self.fail(format!("its next time cannot be worked out{why}"));
-        }
-        let settle = match next {
+        let settle = match self.notes.tally.next(attempt, retry, plan, |_| now) {
             Next::End if ending == Some(Ending::Failed) => Settle::Fail {
                 notes: self.notes.text(),
             },

@@ -187,7 +187,7 @@ where
         let (plan, tally) = (rules.plan.as_ref(), &mut pending.tally);
         let now = |plan: &Plan| engine.now().on(plan.timeline());
         let missed = |plan: &Plan| tally.attempts == 0 && plan.skips(tally.occurrence, now(plan));
-        let (attempt, result) = if plan.is_some_and(missed) {
+        let (attempt, result) = if tally.unplanned || plan.is_some_and(missed) {
             (Attempt::Skipped, None)
         } else {
             let Some(admitted) = shift.admit() else {

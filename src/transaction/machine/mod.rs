@@ -73,8 +73,8 @@ pub(crate) struct Machine {
     /// The state must be recorded before anything else happens.
     unrecorded: bool,
     doubt: Option<Doubt>,
-    /// Recovery has undone a step to run it again, and another recovery would too.
-    redoing: bool,
+    /// The highest step that recovery has undone to run it again, as another recovery would.
+    redone: Option<usize>,
     /// Success is durable.
     succeeded: bool,
     /// The store will not be asked again.
@@ -109,7 +109,8 @@ impl Machine {
     pub fn checkpoint(&mut self) {
         self.state.touched = matches!(self.state.at, At::Action(_));
         // A checkpoint is no progress in work that recovery undoes, as it does a whole group.
-        if self.state.group.is_none() && !self.redoing {
+        let is_redone = matches!(self.state.at, At::Action(step) if Some(step) <= self.redone);
+        if self.state.group.is_none() && !is_redone {
             self.state.forgive();
         }
     }
@@ -205,7 +206,9 @@ impl Machine {
                 ..
             }
         );
-        self.redoing |= resumes && state.back_to.is_none();
+        if resumes && undone && state.back_to.is_none() {
+            self.redone = self.redone.max(Some(step));
+        }
         if resumes && (undone || state.back_to.is_some_and(|to| to <= step)) {
             state.renew(step);
         }

@@ -65,6 +65,12 @@ impl Picked {
         }
     }
 
+    /// Whether it has nothing to do but report.
+    pub fn only_reports(&self) -> bool {
+        let can_go_on = |(run, _): &(Box<Run>, _)| run.state().pause != Some(Pause::SetAside);
+        !self.next.as_ref().is_ok_and(can_go_on)
+    }
+
     /// Whether it need not have its process to itself. On a shared store runs are taken over in no
     /// order anyway, so all that matters is that one more death would not be held against it.
     pub fn may_overlap(&self) -> bool {

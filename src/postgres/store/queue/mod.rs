@@ -139,6 +139,16 @@ impl Jobs {
         }
     }
 
+    /// Whether no pause holds a leased job back. A cancel is carried out all the same.
+    fn is_let_go(&self, id: u64) -> bool {
+        self.reader.halts(id).is_ok_and(|(cancelled, paused)| {
+            if cancelled {
+                self.held.stop(id);
+            }
+            cancelled || !paused
+        })
+    }
+
     /// Lets leases lapse though their session goes on, or else ends the session.
     fn abandon(&self, leases: Vec<(u64, Entry)>) {
         if leases.is_empty() {
@@ -269,8 +279,7 @@ impl Queue for Jobs {
 
     fn holds(&self, id: u64, fence: u64) -> bool {
         let age = || self.held.age(id, fence);
-        let is_unpaused = || matches!(self.reader.is_paused(id), Ok(false)) && age().is_some();
-        age().is_some_and(|age| age < FRESH || is_unpaused())
+        age().is_some_and(|waited| waited < FRESH || (self.is_let_go(id) && age().is_some()))
     }
 
     fn edit(&self, id: u64, decide: &mut dyn FnMut(&Job) -> Edit) -> Result<bool, StoreError> {

@@ -85,11 +85,13 @@ impl Reader {
         rows.iter().map(|row| Columns::of(row).number()).collect()
     }
 
-    /// Whether the job or the whole queue is paused. A cancel is carried out all the same.
-    pub fn is_paused(&self, id: u64) -> Result<bool, StoreError> {
-        let sql = "SELECT FROM {schema}.jobs WHERE queue = $1 AND id = $2 AND NOT cancelled
-            AND (paused OR queue IN (TABLE {schema}.paused_queues))";
-        Ok(!self.select(sql, |call| call.with(bigint(id)))?.is_empty())
+    /// Whether the job is cancelled, and whether it or the whole queue is paused.
+    pub fn halts(&self, id: u64) -> Result<(bool, bool), StoreError> {
+        let sql = "SELECT cancelled, paused OR queue IN (TABLE {schema}.paused_queues)
+            FROM {schema}.jobs WHERE queue = $1 AND id = $2";
+        let rows = self.select(sql, |call| call.with(bigint(id)))?;
+        let mut row = Columns::first(&rows)?;
+        Ok((row.next()?, row.next()?))
     }
 
     pub fn history(&self, job: Option<u64>, most: usize) -> Result<Vec<Execution>, StoreError> {

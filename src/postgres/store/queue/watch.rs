@@ -121,7 +121,10 @@ impl Watch {
             }
             if (polling || news.heard_of_cancel) && !self.held.live().is_empty() {
                 let cancelled = self.reader.cancelled().unwrap_or_default();
-                cancelled.into_iter().for_each(|id| self.held.stop(id));
+                cancelled.iter().for_each(|id| self.held.stop(*id));
+                if let Some(wake) = wake.upgrade().filter(|_| !cancelled.is_empty()) {
+                    wake();
+                }
             }
             self.closed.wait_timeout(PACE.min(interval));
         }
