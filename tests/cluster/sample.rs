@@ -76,3 +76,26 @@ fn a_store_in_layout_1_opens_and_its_work_is_finished() {
         ]
     );
 }
+
+/// Stores that exist keep the procedures that they were made with, so a change needs a new layout.
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_new_store_is_made_just_as_the_sample_of_its_layout_was() {
+    const PARTS: &str = "
+        SELECT pg_get_functiondef(oid) FROM pg_proc WHERE pronamespace = 'holdfast'::regnamespace
+        UNION ALL SELECT indexdef FROM pg_indexes WHERE schemaname = 'holdfast'
+        UNION ALL SELECT concat_ws(' ', table_name, ordinal_position, column_name, udt_name)
+            FROM information_schema.columns WHERE table_schema = 'holdfast'
+        ORDER BY 1";
+    let (old, new) = (database(), database());
+    execute(&old, include_str!("samples/layout-1.sql"));
+    open(&new);
+    let [old, new] = [old, new].map(|url| {
+        let rows = crate::server::client(&url).query(PARTS, &[]).unwrap();
+        Vec::from_iter(rows.iter().map(|row| row.get::<_, String>(0)))
+    });
+    for (old, new) in old.iter().zip(&new) {
+        assert_eq!(old, new);
+    }
+    assert_eq!(old.len(), new.len());
+}

@@ -132,8 +132,9 @@ CREATE PROCEDURE holdfast.import_jobs(IN me bigint, IN line bigint, IN turn bigi
 BEGIN
     CALL "holdfast".enter();
     IF "holdfast".take_turn(me, line, turn) IS NOT NULL THEN RETURN; END IF;
-    PERFORM setval('"holdfast".job_ids', greatest(max(id), nextval('"holdfast".job_ids')))
-    FROM unnest(ids) AS id;
+    -- Setting the sequence to its own value could take it back past ids that others just drew.
+    PERFORM setval('"holdfast".job_ids', max(id)) FROM unnest(ids) AS id
+    HAVING max(id) > (SELECT nextval('"holdfast".job_ids'));
     INSERT INTO "holdfast".jobs (queue, behind, serial_key, id, lane, due, priority, paused, dormant,
         kind, unique_key, plan, notes, payload, failed, cancelled, interruptions)
     SELECT my_queue, j.serial_key IS NOT NULL, j.*
@@ -144,6 +145,7 @@ BEGIN
 END $$;
 CREATE FUNCTION holdfast.insert_jobs(my_queue bytea, lanes bigint[], dues bigint[], priorities bigint[], pauses boolean[], dormancies boolean[], kinds bytea[], unique_keys bytea[], serial_keys bytea[], plans bytea[], all_notes bytea[], payloads bytea[]) RETURNS bigint[]
     LANGUAGE plpgsql
+    SET lock_timeout TO '3s'
     SET enable_seqscan TO 'off'
     SET jit TO 'off'
     AS $$
@@ -272,7 +274,8 @@ DECLARE
 BEGIN
     PERFORM FROM "holdfast".stirred WHERE queue = my_queue LIMIT 1;
     IF NOT FOUND THEN RETURN; END IF;
-    PERFORM pg_advisory_xact_lock(hashtext('"holdfast".stirred'), hashtext(my_queue::text));
+    -- A cast to text would follow each connection's bytea_output, and so name different locks.
+    PERFORM pg_advisory_xact_lock(hashtext('"holdfast".stirred'), hashtext(encode(my_queue, 'hex')));
     FOR key IN
         WITH seen AS (
             DELETE FROM "holdfast".stirred WHERE queue = my_queue AND id = ANY (ARRAY(
