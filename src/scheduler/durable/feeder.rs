@@ -291,6 +291,12 @@ impl Feeder {
         Ok(exchanged)
     }
 
+    /// A job that has lent its worker still counts among the leases.
+    fn workers(&self, state: &State) -> usize {
+        let workers = self.durable.engine.workers;
+        workers.saturating_add(state.lenders.len())
+    }
+
     /// The workers that stored jobs may count on. Jobs in memory that are running keep theirs; but
     /// while others are queued no worker ever falls free, and stored jobs compete for them all.
     fn free_workers(&self, state: &State) -> usize {
@@ -300,11 +306,7 @@ impl Feeder {
         } else {
             0
         };
-        let workers = self
-            .durable
-            .engine
-            .workers
-            .saturating_add(state.lenders.len());
+        let workers = self.workers(state);
         workers.saturating_sub(taken + self.held.len())
     }
 
@@ -338,11 +340,7 @@ impl Feeder {
 
     /// Takes the leased jobs that will not start soon off the board, the newest first.
     fn take_surplus(&self, state: &mut State) -> Vec<Arc<dyn Work>> {
-        let workers = self
-            .durable
-            .engine
-            .workers
-            .saturating_add(state.lenders.len());
+        let workers = self.workers(state);
         let ahead = 2 * self.ahead.get();
         let keep = match state.board.paused {
             true => 0,
