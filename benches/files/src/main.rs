@@ -123,7 +123,7 @@ fn main() {
             let title = format!("update_folder, {size}, {what}");
             if harness::selected(&title) {
                 Row::cost(&title, "ms")
-                    .rounds(if files > FILES { 3 } else { 9 })
+                    .rounds(if files > FILES { 3 } else { 25 })
                     .with("holdfast", trees.timer("holdfast", changed, holdfast))
                     .against(
                         "rsync --checksum --fsync",

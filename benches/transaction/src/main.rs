@@ -60,7 +60,7 @@ fn rate(runs: usize, callers: usize, run: impl Fn(usize) + Sync) -> f64 {
 
 fn main() {
     Row::rate("one caller", "durable runs/s")
-        .rounds(15)
+        .rounds(41)
         .with("holdfast", || ours::blocking(500, 1, false))
         .against("floor", 0.9, || logs::floor(500, 6))
         .with("direct floor", || logs::direct_floor(500, 6))
@@ -74,7 +74,7 @@ fn main() {
         .with("duroxide", || sagas::duroxide(20))
         .run();
     Row::rate("one caller, steps in a group", "durable runs/s")
-        .rounds(25)
+        .rounds(75)
         .with("holdfast", || ours::blocking(1500, 1, true))
         .against("floor", 0.9, || logs::floor(1500, 2))
         .with("direct floor", || logs::direct_floor(1500, 2))
@@ -90,6 +90,7 @@ fn main() {
         })
         .run();
     Row::rate("1,000 callback runs in flight", "durable runs/s")
+        .rounds(25)
         .with("holdfast", || ours::callbacks(30_000, 1000))
         .against("okaywal, 64 callers", 4.0, || logs::okaywal(6000, 64))
         .run();

@@ -117,7 +117,7 @@ pub fn steno(runs: usize, callers: usize, keep: Keep) -> f64 {
             }
         })
     };
-    let time = harness::seconds(|| {
+    let time = harness::seconds_for(runs, || {
         let tasks = futures::future::try_join_all((0..callers).map(caller));
         runtime.block_on(tasks).unwrap();
     });
