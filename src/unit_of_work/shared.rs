@@ -136,11 +136,12 @@ fn lend<D, B: Database>(
 ) -> Result<(), BoxError> {
     // An attempt that outlasts its timeout has failed even if it returns `Ok`, and then its work is
     // still in the unit when the next begins.
-    let call = (cx.idempotency_key(), phase);
-    match held.mark {
-        Some((marked, hooks)) if marked == call => held.unit.rewind(hooks)?,
-        _ if cx.has_timeout() => held.mark = Some((call, held.unit.mark()?)),
-        _ => {}
+    if cx.has_timeout() {
+        let call = (cx.idempotency_key(), phase);
+        match held.mark {
+            Some((marked, hooks)) if marked == call => held.unit.rewind(hooks)?,
+            _ => held.mark = Some((call, held.unit.mark()?)),
+        }
     }
     let result = catch(|| held.unit.nested(|unit| body(unit, cx)));
     cx.set_resource(held);

@@ -39,6 +39,13 @@ fn on_threads(threads: usize, work: impl Fn() + Sync) -> f64 {
     (times[times.len() - 1] - times[0]).as_secs_f64()
 }
 
+/// Shares about `calls` of `call` among the threads. Gives the seconds for each, and how many it made.
+fn shared(threads: usize, calls: usize, call: impl Fn() + Sync) -> (f64, usize) {
+    let each = (calls / threads).max(4);
+    let time = on_threads(threads, || (0..each).for_each(|_| call()));
+    (time / (each * threads) as f64, each * threads)
+}
+
 /// Leaves runs of `size` steps in the store, stuck in their first undo, which works when recovered.
 fn stuck_runs(place: &Place, runs: usize, size: usize, bytes: usize) -> Transaction<Data, usize> {
     let failing = Step::new(size, |_: &mut Data, _| Err("no".into()));
@@ -114,11 +121,7 @@ fn main() {
         "µs a run of 5 steps, by threads",
         &THREADS,
         |_| 5,
-        |place, run, threads| {
-            let each = (place.effort() / 5 / threads).max(4);
-            let time = on_threads(threads, || (0..each).for_each(|_| run(100)));
-            time * 1e6 / (each * threads) as f64
-        },
+        |place, run, threads| shared(threads, place.effort() / 5, || run(100)).0 * 1e6,
     );
 
     let stores = Vec::from_iter(STORES[1..].iter().map(ToString::to_string));

@@ -11,14 +11,7 @@ use holdfast::{Breaker, Scheduler, UnitFactory};
 
 use crate::stores::{Place, STORES};
 use crate::table::table;
-use crate::{BYTES, THREADS, on_threads};
-
-/// Shares about `calls` of `call` among the threads. Gives the seconds for each, and how many it made.
-fn shared(threads: usize, calls: usize, call: impl Fn() + Sync) -> (f64, usize) {
-    let each = (calls / threads).max(4);
-    let time = on_threads(threads, || (0..each).for_each(|_| call()));
-    (time / (each * threads) as f64, each * threads)
-}
+use crate::{BYTES, THREADS, shared};
 
 fn breaker(way: &str, threads: usize) -> f64 {
     let builder = Breaker::builder("wide");

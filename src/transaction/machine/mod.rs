@@ -199,13 +199,7 @@ impl Machine {
     fn pass_undo(&mut self, step: usize, undone: bool) {
         let state = &mut self.state;
         state.pop();
-        let resumes = matches!(
-            state.at,
-            At::Undo {
-                then: Then::Resume,
-                ..
-            }
-        );
+        let resumes = state.will_resume();
         if resumes && undone && state.back_to.is_none() {
             self.redone = self.redone.max(Some(step));
         }

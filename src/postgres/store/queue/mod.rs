@@ -85,6 +85,7 @@ impl Jobs {
             watch: Arc::new(Watch::new(&reader, &held)),
             reader,
             held,
+            // Nothing is known of the history yet, so the first exchange prunes it.
             unpruned: AtomicUsize::new(usize::MAX / 2),
         }
     }
