@@ -125,6 +125,37 @@ fn a_sooner_job_wakes_the_worker_that_waits_for_a_later_one() {
 }
 
 #[test]
+fn jobs_left_after_many_cancels_run_in_order_and_on_time() {
+    let ((scheduler, clock), log) = (on_manual_clock(1), Log::default());
+    let (mut rng, mut order) = (fastrand::Rng::with_seed(5), Vec::new());
+    let jobs = Vec::from_iter((0..50_000).map(|number| {
+        let second = rng.u32(1..1000);
+        order.push((second, number));
+        let job = scheduler.job(log.job(number)).delay(second * SECOND);
+        job.schedule().unwrap()
+    }));
+    assert!(
+        jobs[20_000..]
+            .iter()
+            .all(|job| job.cancel() == Cancel::Cancelled)
+    );
+    order.truncate(20_000);
+    for (second, number) in [(1, 50_000), (999, 50_001)] {
+        let job = scheduler.job(log.job(number)).delay(second * SECOND);
+        job.schedule().unwrap();
+        order.push((second, number));
+    }
+    order.sort();
+    for now in (1..=10).map(|step| step * 100) {
+        clock.advance(100 * SECOND);
+        let due = order.iter().take_while(|(second, _)| *second <= now);
+        let due: Vec<_> = due.map(|(_, number)| *number).collect();
+        eventually(|| log.read().len() >= due.len());
+        assert!(log.read() == due, "at {now} s");
+    }
+}
+
+#[test]
 fn a_limit_of_three_retries_is_four_attempts_with_backoff() {
     let (scheduler, clock) = on_manual_clock(1);
     let retry = Retry::times(3).backoff(SECOND, HOUR).no_jitter();

@@ -61,9 +61,9 @@ fn bytes_each(sort: &str) -> f64 {
 }
 
 /// Nanoseconds to schedule one job and cancel one, in a steady state of `count` pending jobs. It
-/// runs long enough to take in the sweeps of cancelled jobs.
+/// replaces a million jobs eight times over, so that the sweeps of cancelled jobs count in full.
 fn churn(count: usize, cancel_any: bool) -> f64 {
-    const ROUNDS: usize = 4000;
+    const ROUNDS: usize = 16_400;
     const EACH: usize = 500;
     let scheduler = Scheduler::builder().build().unwrap();
     let mut jobs: Vec<_> = (0..count).map(|_| pending(&scheduler)).collect();

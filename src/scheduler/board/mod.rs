@@ -1,19 +1,21 @@
 //! The pure core: which job starts next. It has no thread, lock, clock or I/O.
 //!
-//! A waiting job is named by one ticket, in a timer heap, a lane or a serial line. Removing a job
+//! A waiting job is named by one ticket, among the timers, in a lane or in a serial line. Removing a job
 //! leaves its ticket stale, which costs no search; stale tickets are swept when they outnumber jobs.
 
 mod census;
 mod lane;
 #[cfg(test)]
 mod tests;
+mod timers;
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use census::{Census, Counts};
 pub(super) use lane::Lane;
+use timers::Timers;
 
 use super::Priority;
 use super::time::{Due, Now, Timeline};
@@ -93,7 +95,7 @@ impl<B> Entry<B> {
 pub(super) struct Board<B> {
     entries: Vec<Option<Entry<B>>>,
     free: Vec<Slot>,
-    timers: [BinaryHeap<Reverse<(u64, Ticket)>>; 3],
+    timers: [Timers; 3],
     /// For each key in use, the jobs behind the one whose turn it is.
     lines: HashMap<Serial, VecDeque<Ticket>>,
     pub lanes: Vec<Lane>,
@@ -111,12 +113,17 @@ fn is_live<B>(entries: &[Option<Entry<B>>], ticket: Ticket) -> bool {
     entry.is_some_and(|entry| entry.ticket == ticket.number)
 }
 
+fn occupied<B>(entries: &[Option<Entry<B>>]) -> impl Iterator<Item = (Slot, &Entry<B>)> {
+    let slots = (0..).zip(entries);
+    slots.filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)))
+}
+
 impl<B> Board<B> {
     pub fn new(lanes: Vec<Lane>) -> Self {
         Self {
             entries: Vec::new(),
             free: Vec::new(),
-            timers: Default::default(),
+            timers: Timeline::ALL.map(Timers::new),
             lines: HashMap::new(),
             lanes,
             paused: false,
@@ -141,8 +148,7 @@ impl<B> Board<B> {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Slot, &Entry<B>)> {
-        let slots = (0..).zip(&self.entries);
-        slots.filter_map(|(slot, entry)| Some((slot, entry.as_ref()?)))
+        occupied(&self.entries)
     }
 
     pub fn insert(&mut self, body: B, terms: Terms, turn: Turn) -> Slot {
@@ -179,16 +185,13 @@ impl<B> Board<B> {
 
     /// Makes ready whatever is due.
     pub fn advance(&mut self, now: Now) {
+        if self.len() == 0 {
+            self.timers.iter_mut().for_each(Timers::clear);
+        }
         for timeline in Timeline::ALL {
-            while let Some(&Reverse((due, ticket))) = self.timers[timeline as usize].peek() {
-                let live = is_live(&self.entries, ticket);
-                if live && due > now.on(timeline) {
-                    break;
-                }
-                self.timers[timeline as usize].pop();
-                if live {
-                    self.make_ready(ticket.slot);
-                }
+            let (timers, now) = (timeline as usize, now.on(timeline));
+            while let Some(ticket) = self.timers[timers].pop(&self.entries, now) {
+                self.make_ready(ticket.slot);
             }
         }
         let monotonic = now.on(Timeline::Monotonic);
@@ -199,10 +202,7 @@ impl<B> Board<B> {
 
     /// The earliest time on each timeline at which [`advance`](Self::advance) may have work.
     pub fn deadlines(&self) -> impl Iterator<Item = Due> {
-        let first = |timeline| {
-            let Reverse((due, _)) = self.timers[timeline as usize].peek()?;
-            Some(Due(timeline, *due))
-        };
+        let first = |timeline| Some(Due(timeline, self.timers[timeline as usize].deadline()?));
         let holds = self.lanes.iter().filter_map(Lane::deadline);
         let holds = holds.map(|until| Due(Timeline::Monotonic, until));
         Timeline::ALL.into_iter().filter_map(first).chain(holds)
@@ -294,12 +294,15 @@ impl<B> Board<B> {
         let entry = self.entries.get_mut(slot as usize)?.take()?;
         self.census.add(&entry, -1);
         self.free.push(slot);
+        let is_far = |Due(timeline, due)| self.timers[timeline as usize].is_far(due);
+        let far = entry.due().is_some_and(is_far);
         if let Some(key) = entry.serial.filter(|_| entry.place != Place::Line) {
             self.pass_turn(&key);
         }
         match entry.place {
             Place::Running => self.lanes[usize::from(entry.lane)].running -= 1,
             Place::Aside => {}
+            Place::Timer if far => {}
             Place::Line | Place::Timer | Place::Ready => self.stale += 1,
         }
         if self.stale > (self.len() + 64).max(self.entries.len() / 8) {
@@ -358,7 +361,7 @@ impl<B> Board<B> {
         self.free.sort_unstable_by_key(|slot| Reverse(*slot));
         self.free.shrink_to_fit();
         self.lines.shrink_to_fit();
-        self.timers.iter_mut().for_each(BinaryHeap::shrink_to_fit);
+        (self.timers.iter_mut()).for_each(|timers| timers.heap.shrink_to_fit());
         let ready = self.lanes.iter_mut().flat_map(|lane| &mut lane.ready);
         ready.for_each(VecDeque::shrink_to_fit);
     }
@@ -387,8 +390,8 @@ impl<B> Board<B> {
             (entry.place, entry.ticket) = (Place::Timer, ticket.number);
         });
         let timers = &mut self.timers[timeline as usize];
-        self.sooner |= timers.peek().is_none_or(|Reverse(first)| due < first.0);
-        timers.push(Reverse((due, ticket)));
+        self.sooner |= timers.deadline().is_none_or(|first| due < first);
+        timers.push(due, ticket);
     }
 
     fn make_ready(&mut self, slot: Slot) {
@@ -450,16 +453,7 @@ impl<B> Board<B> {
 
     fn sweep(&mut self) {
         let live = |ticket: &Ticket| is_live(&self.entries, *ticket);
-        // Reading the entries in order is quicker than looking up each timer's.
-        let mut timers = std::mem::take(&mut self.timers).map(BinaryHeap::into_vec);
-        timers.iter_mut().for_each(Vec::clear);
-        for (slot, entry) in self.iter().filter(|(_, entry)| entry.place == Place::Timer) {
-            if let Some(Due(timeline, due)) = entry.due() {
-                let number = entry.ticket;
-                timers[timeline as usize].push(Reverse((due, Ticket { number, slot })));
-            }
-        }
-        self.timers = timers.map(BinaryHeap::from);
+        (self.timers.iter_mut()).for_each(|timers| timers.sweep(&self.entries));
         let lanes = self.lanes.iter_mut().flat_map(|lane| &mut lane.ready);
         let queues = lanes.chain(self.lines.values_mut());
         queues.for_each(|queue| queue.retain(live));

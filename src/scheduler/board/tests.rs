@@ -137,7 +137,7 @@ fn check(board: &Board<u32>, model: &Model) {
         + board
             .timers
             .iter()
-            .map(|timers| timers.len())
+            .map(|timers| timers.heap.len())
             .sum::<usize>();
     assert!(tickets <= 2 * board.len() + 64, "stale tickets are swept");
 }
@@ -209,6 +209,9 @@ fn the_board_agrees_with_a_plain_list() {
                     .0
                     .iter_mut()
                     .for_each(|time| *time += rng.u64(..15)),
+            }
+            if rng.u8(..8) == 0 {
+                board.sweep();
             }
             board.advance(model.now);
             model.note_ready(step);
@@ -284,4 +287,25 @@ fn shrinking_gives_a_backlogs_room_back_and_keeps_the_jobs_that_are_left() {
             .into_iter()
             .eq([3, 40].into_iter().chain(100..200))
     );
+}
+
+#[test]
+fn far_timers_leave_no_ticket_and_no_deadline_when_they_are_cancelled() {
+    let mut board = Board::new(vec![Lane::new(usize::MAX)]);
+    let schedule = |board: &mut Board<u32>, at| {
+        let turn = Turn {
+            due: Some(Due(Timeline::Monotonic, at)),
+            ..Turn::default()
+        };
+        board.insert(0, Terms::default(), turn)
+    };
+    let slots = Vec::from_iter((1..50).map(|at| schedule(&mut board, at)));
+    board.sweep();
+    let near = board.timers[0].heap.len();
+    let far = schedule(&mut board, 99);
+    board.remove(far);
+    assert_eq!((board.timers[0].heap.len(), board.stale), (near, 0));
+    slots.into_iter().for_each(|slot| _ = board.remove(slot));
+    board.advance(Now([0; 3]));
+    assert_eq!(board.deadlines().next(), None);
 }
