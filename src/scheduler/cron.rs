@@ -1,6 +1,6 @@
 //! Cron expressions in a time zone.
 
-use croner::parser::{CronParser, FixedTimeRule};
+use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,11 @@ impl Cron {
         }
         // "30 1,2 * * *" names times of day, so daylight saving neither drops nor doubles them.
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
-        let cron = parser.build().parse(&self.expression);
+        // With a year it would have a last date, and a cron job has none.
+        let cron = parser
+            .year(Year::Disallowed)
+            .build()
+            .parse(&self.expression);
         let cron = cron.map_err(|error| self.refuse(error))?;
         let zone = match self.zone.as_str() {
             "local" => TimeZone::try_system(),

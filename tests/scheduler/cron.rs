@@ -48,6 +48,16 @@ fn a_daily_job_runs_once_on_the_day_that_repeats_its_hour() {
 }
 
 #[test]
+fn an_expression_with_a_wildcard_or_a_step_in_its_time_follows_real_time() {
+    for start in ["2030-03-09T00:00Z", "2030-11-02T00:00Z"] {
+        let hourly = (0..72).map(|hour| utc(start) + 30 * MINUTE + hour * HOUR);
+        assert_eq!(runs("30 * * * *", start), Vec::from_iter(hourly));
+    }
+    let twice = ["2030-11-03T05:30Z", "2030-11-03T06:30Z"].map(utc);
+    assert_eq!(runs("30 1-23/2 * * *", "2030-11-03T04:00Z")[..2], twice);
+}
+
+#[test]
 fn a_daily_job_runs_once_on_a_day_when_the_clock_jumps_over_its_time() {
     let (rig, log) = (on_manual_clock(1), Log::default());
     let midnight = rig.1.now();
@@ -66,7 +76,7 @@ fn an_expression_that_is_wrong_or_never_fires_and_an_unknown_zone_are_refused() 
     let long = "1,".repeat(1000);
     for (expression, zone, cause) in [
         ("0 0 30 2 *", "UTC", "no date to come matches it"),
-        ("0 0 0 1 1 * 2020", "UTC", "no date to come matches it"),
+        ("0 0 0 1 1 * 2999", "UTC", "5 or 6 fields"),
         ("61 * * * *", "UTC", "\"61 * * * *\" cannot be used"),
         ("*/0 * * * *", "UTC", "cannot be used"),
         ("", "UTC", "cannot be used"),
