@@ -4,8 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
 use std::time::Duration;
 
+use holdfast::StopToken;
 use holdfast::scheduler::*;
-use holdfast::store::{Claims, Key, MemoryStore, Record, Store, StoreError, StoreErrorKind, Write};
+use holdfast::store::{
+    Claims, Key, MemoryStore, Reason, Record, Store, StoreError, StoreErrorKind, Write,
+};
 use holdfast::testing::ManualClock;
 
 use crate::stores::AnyStore;
@@ -34,6 +37,31 @@ impl Unreliable {
 
     pub fn refused(&self) -> i64 {
         (-self.writes_left.load(SeqCst)).max(0)
+    }
+}
+
+/// Shows each batch to a hook, and refuses it unless the hook agrees.
+struct Hooked<F>(MemoryStore, Claims, F);
+
+pub fn hooked(
+    disk: &MemoryStore,
+    hook: impl Fn(&[Write]) -> bool + Send + Sync + 'static,
+) -> AnyStore {
+    Arc::new(Hooked(disk.clone(), Claims::default(), hook))
+}
+
+impl<F: Fn(&[Write]) -> bool + Send + Sync + 'static> Store for Hooked<F> {
+    crate::common::reads_from!(0);
+
+    fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
+        match self.2(&batch) {
+            true => self.0.write(batch),
+            false => Err(StoreError::new(StoreErrorKind::Full, "the disk is full")),
+        }
+    }
+
+    fn claims(&self) -> &Claims {
+        &self.1
     }
 }
 
@@ -77,6 +105,63 @@ fn no_job_starts_unrecorded_and_each_runs_once_when_the_store_is_back() {
         scheduler.wait_all();
         assert_eq!(log.read(), [0, 1, 2, 3]);
     }
+}
+
+#[test]
+fn a_unique_key_is_not_free_before_the_end_of_its_job_is_stored() {
+    let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+    let [ending, answered] = [(); 2].map(|()| StopToken::new());
+    let (has_ended, was_answered) = (ending.clone(), answered.clone());
+    let store = hooked(&disk, move |batch| {
+        let ends = batch.iter().any(|write| write.reason == Reason::End);
+        if ends {
+            ending.stop();
+            was_answered.wait_timeout(Duration::from_millis(100));
+        }
+        !ends
+    });
+    let start = |store| {
+        durable(&store, &clock)
+            .handle(&NUMBER, log.handler())
+            .build()
+            .unwrap()
+    };
+    let scheduler = start(store);
+    let schedule = |number| {
+        scheduler
+            .durable(&NUMBER, &number)
+            .unique("a")
+            .schedule()
+            .unwrap()
+    };
+    schedule(1);
+    has_ended.wait();
+    assert!(schedule(2).is_duplicate());
+    answered.stop();
+    drop(scheduler);
+    start(Arc::new(disk)).wait_all();
+    assert_eq!(log.read(), [1, 1]);
+}
+
+#[test]
+fn an_interrupted_job_keeps_its_serial_turn_from_an_older_one_that_is_retried() {
+    let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+    let unreliable = Unreliable::new(&disk);
+    let handler = log.handler_with(|number, cx| match number {
+        1 => Err(holdfast::permanent("no")),
+        _ => until_stopped(cx),
+    });
+    let scheduler = durable(&(unreliable.clone() as AnyStore), &clock).handle(&NUMBER, handler);
+    let scheduler = scheduler.build().unwrap();
+    let jobs = [1, 2].map(|number| scheduler.durable(&NUMBER, &number).serial("a"));
+    let older = scheduler.schedule_batch(jobs).unwrap()[0].id();
+    eventually(|| log.len() == 2);
+    assert!(scheduler.stored().unwrap().retry(older).unwrap());
+    unreliable.fail_after(0);
+    drop(scheduler);
+    let scheduler = durable(&(Arc::new(disk) as AnyStore), &clock).handle(&NUMBER, log.handler());
+    scheduler.build().unwrap().wait_all();
+    assert_eq!(log.read(), [1, 2, 2, 1]);
 }
 
 #[test]

@@ -32,6 +32,8 @@ struct Brief {
 struct Keys {
     unique: Option<Arc<str>>,
     serial: Option<Arc<str>>,
+    /// It keeps its turn in its line, as if it still ran.
+    interrupted: bool,
 }
 
 #[derive(Default)]
@@ -93,8 +95,16 @@ impl Index {
             self.leave(job.id, &before);
         }
         let (unique, serial) = (job.unique.clone(), job.serial.clone());
+        let interrupted = job.interruptions > 0;
         match unique.is_some() || serial.is_some() {
-            true => self.keys.insert(job.id, Keys { unique, serial }),
+            true => self.keys.insert(
+                job.id,
+                Keys {
+                    unique,
+                    serial,
+                    interrupted,
+                },
+            ),
             false => self.keys.remove(&job.id),
         };
         self.enter(job.id, &brief);
@@ -179,7 +189,11 @@ impl Index {
     }
 
     fn enter(&mut self, id: u64, brief: &Brief) {
-        let Keys { unique, serial } = self.keys_of(id, brief);
+        let Keys {
+            unique,
+            serial,
+            interrupted,
+        } = self.keys_of(id, brief);
         let kind = &mut self.kinds[brief.kind as usize];
         kind.awaited += usize::from(brief.is_awaited());
         if let Some(unique) = unique {
@@ -193,6 +207,8 @@ impl Index {
                 line.members.insert(id);
                 if brief.standing == Standing::Running {
                     line.running = Some(id);
+                } else if interrupted {
+                    line.running.get_or_insert(id);
                 }
             });
         } else if brief.is_waiting() {
@@ -201,7 +217,7 @@ impl Index {
     }
 
     fn leave(&mut self, id: u64, brief: &Brief) {
-        let Keys { unique, serial } = self.keys_of(id, brief);
+        let Keys { unique, serial, .. } = self.keys_of(id, brief);
         let kind = &mut self.kinds[brief.kind as usize];
         kind.awaited -= usize::from(brief.is_awaited());
         if let Some(unique) = unique.filter(|key| kind.uniques.get(key) == Some(&id)) {

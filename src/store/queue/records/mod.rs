@@ -47,7 +47,7 @@ struct Owned {
     /// Held across the write of jobs with keys, so that keys are taken in one order. Other adds
     /// hold nothing, and share their syncs.
     keyed: Mutex<()>,
-    /// Held across every write to a job that is stored already. Taken before `index`.
+    /// Held across every write to a job that is stored already. Taken after `keyed`, before `index`.
     leasing: Mutex<Leasing>,
     index: Mutex<Index>,
     /// The jobs that an earlier owner left running, and that have not been leased since.
@@ -196,6 +196,10 @@ impl Queue for RecordQueue {
         let keyed = |job: &Job| job.unique.is_some() || job.serial.is_some();
         let _keyed = jobs.iter().any(keyed).then(|| owned.keyed.lock());
         Self::number(owned, &mut jobs);
+        // During an exchange the index is ahead of the store. If a key that it has freed were taken
+        // and the exchange were lost, the next start would find two holders, and remove the new one.
+        let unique = jobs.iter().any(|job| job.unique.is_some());
+        let settled = unique.then(|| owned.leasing.lock());
         let (mut answers, mut taken) = (Vec::with_capacity(jobs.len()), HashMap::new());
         jobs.retain(|job| {
             let id = job.unique.clone().map_or(job.id, |unique| {
@@ -206,6 +210,7 @@ impl Queue for RecordQueue {
             answers.push(Added { id, duplicate });
             !duplicate
         });
+        drop(settled);
         self.write(self.puts(&jobs))?;
         let mut index = owned.index.lock();
         jobs.iter().for_each(|job| index.put(job));
