@@ -224,6 +224,10 @@ impl Breaker {
         self.0.settings.rules.reset_timeout
     }
 
+    pub(crate) fn trial_timeout(&self) -> std::time::Duration {
+        self.0.settings.rules.trial_timeout
+    }
+
     /// Enters `state` afresh, with new counts and a new timer. Calls under way no longer count. A
     /// circuit that is forced open still resets in time.
     pub fn force(&self, state: BreakerState) {

@@ -5,17 +5,21 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use holdfast::scheduler::*;
+use holdfast::store::MemoryStore;
 use holdfast::testing::ManualClock;
 use holdfast::{BoxError, Breaker, BreakerState, Retry, permanent};
 
 use crate::common::{PATIENCE, next};
 use crate::stores::AnyStore;
 use crate::support::*;
+use crate::trouble::hooked;
 
 /// A job that fails even when the dependency is up.
 const POISON: u32 = 666;
 /// One that says so.
 const REJECTED: u32 = 400;
+/// One that waits until it is asked to stop.
+const HANGS: u32 = 504;
 
 /// Jobs with no retries, which call a dependency whose breaker opens at the first failure.
 struct Rig {
@@ -26,8 +30,9 @@ struct Rig {
     calls: Log,
 }
 
-fn call(online: &AtomicBool, number: u32) -> Result<(), BoxError> {
+fn call(online: &AtomicBool, number: u32, cx: &JobContext) -> Result<(), BoxError> {
     match number {
+        HANGS => until_stopped(cx),
         REJECTED => Err(permanent("rejected")),
         _ if number == POISON || !online.load(SeqCst) => Err("unreachable".into()),
         _ => Ok(()),
@@ -49,7 +54,7 @@ impl Rig {
         let mut builder = builder.breaker(&NUMBER, breaker.clone());
         if let Some(store) = store {
             let online = online.clone();
-            let handler = calls.handler_with(move |number, _| call(&online, number));
+            let handler = calls.handler_with(move |number, cx| call(&online, number, cx));
             builder = builder.store(store).handle(&NUMBER, handler);
         }
         let scheduler = builder.build().unwrap();
@@ -69,7 +74,7 @@ impl Rig {
             let online = self.online.clone();
             let handler = self
                 .calls
-                .handler_with(move |number, _| call(&online, number));
+                .handler_with(move |number, cx| call(&online, number, cx));
             let job = self.scheduler.job(move |cx| handler(number, cx));
             job.kind(&NUMBER).priority(priority).schedule().unwrap();
         }
@@ -276,6 +281,44 @@ on_every_store! {
     }
 }
 
+fn a_trial_that_hangs_keeps_the_next_out_only_for_the_trial_timeout(store: Option<AnyStore>) {
+    let rig = Rig::new(store, 2, 1);
+    rig.online.store(true, SeqCst);
+    rig.breaker.force(BreakerState::HalfOpen);
+    rig.schedule(HANGS, Priority::Medium);
+    eventually(|| rig.calls.len() == 1);
+    (1..4).for_each(|number| rig.schedule(number, Priority::Medium));
+    rig.clock.advance(MINUTE - SECOND);
+    assert!(!rig.scheduler.wait_all_timeout(Duration::from_millis(30)));
+    assert_eq!(rig.calls.len(), 1);
+    rig.clock.advance(SECOND);
+    eventually(|| rig.calls.len() == 4);
+    assert_eq!(rig.breaker.state(), BreakerState::Closed);
+    rig.scheduler.shutdown(Duration::ZERO);
+}
+
+#[test]
+fn nothing_is_written_while_another_caller_has_the_trial() {
+    let writes = Log::default();
+    let written = writes.clone();
+    let store = hooked(&MemoryStore::new(), move |_| written.count(0) > 0);
+    let rig = Rig::new(Some(store), 1, 1);
+    rig.online.store(true, SeqCst);
+    rig.breaker.force(BreakerState::HalfOpen);
+    let trial = rig.breaker.permit().unwrap();
+    rig.schedule(1, Priority::Medium);
+    // The job is stored, leased, refused and handed back.
+    eventually(|| writes.len() == 3);
+    for _ in 0..5 {
+        rig.clock.advance(rig.clock.wait_for_sleeper());
+    }
+    rig.clock.wait_for_sleeper();
+    assert_eq!((writes.len(), rig.calls.len()), (3, 0));
+    trial.success();
+    rig.clock.advance(SECOND);
+    rig.await_calls(1);
+}
+
 macro_rules! of_both_sorts {
     ($($name:ident),*) => {
         mod not_stored {$(
@@ -303,5 +346,6 @@ of_both_sorts!(
     many_jobs_that_fail_again_after_a_success_are_an_outage,
     any_number_of_jobs_that_always_fail_come_to_leave_the_breaker_alone,
     counted_failures_back_off_and_a_permanent_error_is_not_counted,
-    closing_the_breaker_by_hand_releases_the_jobs
+    closing_the_breaker_by_hand_releases_the_jobs,
+    a_trial_that_hangs_keeps_the_next_out_only_for_the_trial_timeout
 );

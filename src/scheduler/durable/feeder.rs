@@ -1,7 +1,7 @@
 //! The thread that talks to the queue. Each round records what has ended and leases what there is
 //! room for, in one exchange.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,9 +10,9 @@ use super::job::Submission;
 use super::leased::Leased;
 use super::notes;
 use super::room::Ahead;
+use super::share::Share;
 use super::suspects::{Moment, Suspects};
 use crate::Retry;
-use crate::breaker::BreakerState;
 use crate::clock::{WALL_RECHECK, to_micros};
 use crate::error::catch;
 use crate::scheduler::JobId;
@@ -53,44 +53,6 @@ pub(super) struct Feeder {
     failures: u32,
 }
 
-/// One handler's part of the leases.
-struct Share {
-    lane: usize,
-    limit: usize,
-    held: usize,
-    /// Whether its breaker was open or half-open when the round began.
-    trying: bool,
-    /// The lease that is to be the breaker's trial. Older ones may hang, and do not stand for it.
-    trial: Option<u64>,
-    /// The ids of its jobs that are last until the breaker closes.
-    lowered: BTreeSet<u64>,
-}
-
-impl Share {
-    fn is_refused(&self, state: &State) -> bool {
-        state.board.lanes[self.lane].held_until().is_some()
-    }
-
-    /// How many more it can take.
-    fn room(&self, state: &State, ahead: usize) -> usize {
-        if self.is_refused(state) {
-            0
-        } else if self.trying {
-            usize::from(self.trial.is_none() && self.held < self.limit)
-        } else {
-            self.limit.saturating_add(ahead).saturating_sub(self.held)
-        }
-    }
-
-    /// How many will not start soon.
-    fn surplus(&self, state: &State, ahead: usize) -> usize {
-        match self.is_refused(state) {
-            true => self.held,
-            false => self.held.saturating_sub(self.limit.saturating_add(ahead)),
-        }
-    }
-}
-
 /// When to look again, if nothing happens.
 struct Rest {
     monotonic: Duration,
@@ -104,14 +66,7 @@ impl Feeder {
     const GATHER: Duration = Duration::from_millis(1);
 
     pub fn new(durable: Arc<Durable>) -> Self {
-        let shares = durable.handlers.iter().map(|(kind, _)| Share {
-            lane: kind.lane.into(),
-            limit: kind.settings.limit.unwrap_or(usize::MAX),
-            held: 0,
-            trying: false,
-            trial: None,
-            lowered: BTreeSet::new(),
-        });
+        let shares = durable.handlers.iter().map(|(kind, _)| Share::new(kind));
         Self {
             held: BTreeMap::new(),
             shares: shares.collect(),
@@ -169,8 +124,7 @@ impl Feeder {
         for (number, settlement) in mail.settled {
             if let Some(leased) = self.held.remove(&number) {
                 let share = &mut self.shares[leased.handler];
-                share.held -= 1;
-                share.trial.take_if(|trial| *trial == number);
+                share.settled(number);
                 if mail.lowered.contains(&number) {
                     share.lowered.insert(settlement.id);
                 }
@@ -182,12 +136,8 @@ impl Feeder {
 
     fn round(&mut self) -> Result<Rest, StoreError> {
         let engine = &self.durable.engine.clone();
-        // Breakers are asked outside the engine's lock, since their listeners take it.
-        for ((kind, _), share) in self.durable.handlers.iter().zip(&mut self.shares) {
-            let breaker = kind.settings.breaker.as_ref();
-            share.trying = breaker.is_some_and(|breaker| breaker.state() != BreakerState::Closed);
-            share.trial = share.trial.filter(|_| share.trying);
-        }
+        let asked = engine.clock.monotonic();
+        (self.shares.iter_mut()).for_each(|share| share.ask_breaker(asked));
         self.restore_priorities();
         let pauses = self.durable.pauses.load(Ordering::SeqCst);
         let suspect = *self.durable.suspect.lock();
@@ -198,8 +148,8 @@ impl Feeder {
                 monotonic: Duration::from_micros(now.on(Timeline::Monotonic)),
                 waiting: waiting.map(|(job, _)| job),
             };
-            let lanes = state.board.lanes.iter();
-            let hold = lanes.filter_map(|lane| lane.held_until()).min();
+            let shares = self.shares.iter_mut();
+            let hold = shares.filter_map(|share| share.look_at_lane(state)).min();
             self.dismiss_suspects(state);
             (
                 moment,
@@ -210,7 +160,7 @@ impl Feeder {
         });
         surplus.into_iter().for_each(abandon);
         let mut rest = Rest {
-            monotonic: hold.map_or(Duration::MAX, Duration::from_micros),
+            monotonic: hold.unwrap_or(Duration::MAX),
             wall: u64::MAX,
         };
         let (recording, mut leases) = (!self.unrecorded.is_empty(), Vec::new());
@@ -236,9 +186,10 @@ impl Feeder {
         let suspect = has_room.then(|| self.suspects.next(moment)).flatten();
         let others = leases.into_iter().map(|lease| (lease, pauses));
         let hungry = hungry || (has_room && self.suspects.has_next(moment));
-        self.hand_out(suspect.into_iter().chain(others), hungry);
-        let next_turn = self.suspects.deadline(moment).unwrap_or(Duration::MAX);
-        rest.monotonic = rest.monotonic.min(next_turn);
+        self.hand_out(suspect.into_iter().chain(others), hungry, moment.monotonic);
+        let trials = self.shares.iter().filter_map(Share::trial_ends);
+        let turns = trials.chain(self.suspects.deadline(moment));
+        rest.monotonic = turns.fold(rest.monotonic, Duration::min);
         if recording {
             self.durable.changes.announce();
         }
@@ -250,7 +201,7 @@ impl Feeder {
 
     fn dismiss_suspects(&mut self, state: &State) {
         let handlers = self.durable.handlers.iter().zip(&self.shares);
-        let refused = handlers.filter(|(_, share)| share.is_refused(state));
+        let refused = handlers.filter(|(_, share)| share.refused);
         let is_refused = |job: &Job| refused.clone().any(|((kind, _), _)| kind.name == job.kind);
         let halted = state.closed || state.board.paused;
         let dismissed = self.suspects.dismiss(|job| halted || is_refused(job));
@@ -317,7 +268,7 @@ impl Feeder {
         } else {
             self.ahead.get()
         };
-        let beyond = self.held.len().saturating_sub(self.durable.engine.workers);
+        let beyond = self.held.len().saturating_sub(self.workers(state));
         let most = self
             .free_workers(state)
             .saturating_add(ahead.saturating_sub(beyond));
@@ -326,7 +277,7 @@ impl Feeder {
         let wanting = !(state.closed || state.board.paused || failing);
         let handlers = self.durable.handlers.iter().zip(&self.shares);
         let kinds = handlers.filter_map(|((kind, _), share)| {
-            let most = share.room(state, ahead).min(most.max(1));
+            let most = share.room(ahead).min(most.max(1));
             (wanting && most > 0).then(|| (kind.name.clone(), most))
         });
         let kinds: Vec<_> = kinds.collect();
@@ -347,7 +298,7 @@ impl Feeder {
             false => workers.saturating_add(ahead),
         };
         let mut surplus = self.held.len().saturating_sub(keep);
-        let of_kinds = self.shares.iter().map(|share| share.surplus(state, ahead));
+        let of_kinds = self.shares.iter().map(|share| share.surplus(ahead));
         let mut of_kinds: Vec<_> = of_kinds.collect();
         if surplus == 0 && of_kinds.iter().all(|surplus| *surplus == 0) {
             return Vec::new();
@@ -367,7 +318,12 @@ impl Feeder {
 
     /// Each lease comes with the count of pauses from before it. `hungry` says that there may be more
     /// than there was room for.
-    fn hand_out(&mut self, leases: impl Iterator<Item = (Lease, u64)>, hungry: bool) {
+    fn hand_out(
+        &mut self,
+        leases: impl Iterator<Item = (Lease, u64)>,
+        hungry: bool,
+        now: Duration,
+    ) {
         let durable = self.durable.clone();
         let mut jobs = Vec::with_capacity(leases.size_hint().0);
         for (lease, pauses) in leases {
@@ -376,9 +332,7 @@ impl Feeder {
             else {
                 continue;
             };
-            let share = &mut self.shares[leased.handler];
-            share.held += 1;
-            share.trial = share.trying.then_some(self.leases);
+            self.shares[leased.handler].leased(self.leases, now);
             self.held.insert(self.leases, leased.clone());
             jobs.push((leased, terms, turn));
         }
@@ -403,8 +357,9 @@ impl Feeder {
 
     fn rest(&self, rest: &Rest) {
         let engine = &self.durable.engine;
-        let over_limit = self.shares.iter().any(|share| share.held > share.limit);
-        if over_limit || self.held.len() > engine.workers {
+        // Jobs that were leased ahead go back if the workers stall. Any others have a worker.
+        let over_limit = self.shares.iter().any(Share::is_over_limit);
+        if self.ahead.get() > 0 && (over_limit || self.held.len() > engine.workers) {
             if !engine.feeder.take() {
                 thread::park_timeout(Ahead::PATIENCE);
                 engine.feeder.take();

@@ -7,6 +7,7 @@ mod job;
 mod leased;
 mod notes;
 mod room;
+mod share;
 mod stored;
 mod suspects;
 mod transaction;
@@ -42,6 +43,9 @@ pub(super) trait Handler: Send + Sync {
     fn check(&self) -> Result<(), &'static str> {
         Ok(())
     }
+
+    /// Told that an attempt was cut short and left no notes, before anything else is done with the job.
+    fn interrupted(&self, _job: &mut Held) {}
 
     /// Undoes what an unfinished attempt of a cancelled job has left, unless it is too late.
     /// `None` leaves that to the next scheduler.
