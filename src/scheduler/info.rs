@@ -66,7 +66,8 @@ impl JobState {
 pub enum Cancel {
     /// The job was waiting, and will not start again.
     Cancelled,
-    /// An attempt had begun, and is asked to stop. It may still succeed; no other attempt follows.
+    /// An attempt had begun, and is asked to stop. It may still succeed, or have failed just
+    /// before; no other attempt follows.
     Stopping,
     /// The job had already ended.
     TooLate,

@@ -158,6 +158,28 @@ fn a_durable_cancel_that_races_with_a_lease_or_a_retry_has_one_clear_answer() {
 }
 
 #[test]
+fn a_durable_job_that_meets_the_shutdown_in_any_way_spends_no_attempt() {
+    explore(|| {
+        let store = MemoryStore::new();
+        let scheduler = builder(1, &ManualClock::new()).store(store.clone());
+        let (started, has_started) = mpsc::channel();
+        let scheduler = scheduler
+            .retry(&KIND, Retry::never())
+            .handle(&KIND, move |(), cx| {
+                started.send(())?;
+                cx.scheduler().job(|_| Ok(())).schedule()?;
+                (!cx.is_cancelled()).then_some(()).ok_or("stopped".into())
+            });
+        let scheduler = scheduler.build().unwrap();
+        let id = scheduler.durable(&KIND, &()).schedule().unwrap().id();
+        has_started.recv().unwrap();
+        drop(scheduler);
+        let jobs = StoredJobs::open(store, "default").unwrap();
+        assert_ne!(jobs.state(id).unwrap(), JobState::Failed);
+    });
+}
+
+#[test]
 fn a_durable_job_gets_the_worker_that_a_job_in_memory_frees() {
     explore(|| {
         let starts = Arc::new(AtomicU32::new(0));

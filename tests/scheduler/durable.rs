@@ -154,6 +154,48 @@ on_every_store! {
         assert_eq!(log.read(), [1, 4, 5]);
     }
 
+    fn a_recurring_job_takes_its_key_from_a_job_that_does_not_recur_and_both_run(store) {
+        let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
+        let opened = gate.clone();
+        let handler = log.handler_with(move |_, _| {
+            opened.wait();
+            Ok(())
+        });
+        let scheduler = durable(&store, &clock).handle(&NUMBER, handler).build().unwrap();
+        let job = |number, key| scheduler.durable(&NUMBER, &number).unique(key);
+        job(1, "running").schedule().unwrap();
+        eventually(|| log.len() == 1);
+        job(2, "waiting").schedule().unwrap();
+        for duplicate in [false, true] {
+            let recurring = [job(3, "running").every(HOUR), job(4, "waiting").every(HOUR)];
+            let handles = scheduler.schedule_batch(recurring).unwrap();
+            assert!(handles.iter().all(|job| job.is_duplicate() == duplicate));
+        }
+        gate.stop();
+        scheduler.wait_all();
+        clock.advance(HOUR);
+        scheduler.wait_all();
+        assert_eq!(log.read(), [1, 2, 3, 4]);
+    }
+
+    fn the_store_is_not_polled_while_more_jobs_than_workers_wait_for_others(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let handler = log.handler_with(|number, cx| {
+            if number > 0 {
+                cx.scheduler().durable(&NUMBER, &0).delay(SECOND).schedule()?.wait()?;
+            }
+            Ok(())
+        });
+        let scheduler = durable(&store, &clock).handle(&NUMBER, handler).build().unwrap();
+        scheduler.schedule_batch((1..4).map(|number| scheduler.durable(&NUMBER, &number))).unwrap();
+        eventually(|| scheduler.snapshot().unwrap().len() == 6);
+        // A feeder that polls does so in real time, and would never wait on this clock.
+        assert_eq!(clock.wait_for_sleeper(), SECOND);
+        clock.advance(SECOND);
+        scheduler.wait_all();
+        assert_eq!(log.read(), [1, 2, 3, 0, 0, 0]);
+    }
+
     fn threads_that_race_for_a_unique_key_make_one_job(store) {
         let scheduler = durable(&store, &ManualClock::new()).build().unwrap();
         std::thread::scope(|scope| {

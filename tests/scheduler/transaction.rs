@@ -127,6 +127,28 @@ on_every_store! {
         assert_eq!(log.read(), [11, 12]);
     }
 
+    fn a_run_that_succeeds_while_its_transaction_shuts_down_is_no_failed_attempt(store) {
+        let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
+        let opened = gate.clone();
+        let transaction = two_steps(&store, &log, move |_| {
+            opened.wait();
+            Ok(())
+        });
+        let scheduler = durable(&store, &clock).retry(&NUMBER, Retry::never());
+        let scheduler = scheduler.transaction(&NUMBER, transaction.clone()).build().unwrap();
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        eventually(|| log.len() == 2);
+        assert!(!transaction.shutdown(Duration::ZERO));
+        gate.stop();
+        await_backoff(&scheduler, &job, 1);
+        drop(scheduler);
+        clock.advance(HOUR);
+        let scheduler = start(&store, &clock, &two_steps(&store, &log, |_| Ok(())));
+        scheduler.wait_all();
+        assert_eq!(scheduler.stored().unwrap().state(job.id()).unwrap(), JobState::Succeeded);
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12], 0));
+    }
+
     fn cancelling_a_job_whose_step_is_overdue_undoes_the_run_when_the_step_returns(store) {
         let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
         let (acted, undone, opened) = (log.clone(), log.clone(), gate.clone());
@@ -167,15 +189,28 @@ on_every_store! {
 
 #[test]
 fn whichever_write_is_the_last_before_a_crash_the_job_has_exactly_one_run() {
-    crash_after_each_write(0);
+    crash_after_each_write(0, || Ok(()), &[11, 12]);
 }
 
 #[test]
 fn the_same_holds_for_a_job_under_suspicion() {
-    crash_after_each_write(2);
+    crash_after_each_write(2, || Ok(()), &[11, 12]);
 }
 
-fn crash_after_each_write(earlier_crashes: usize) {
+#[test]
+fn the_same_holds_for_a_run_that_fails_for_good() {
+    crash_after_each_write(
+        0,
+        || Err(holdfast::permanent("declined")),
+        &[11, 12, 22, 21],
+    );
+}
+
+fn crash_after_each_write(
+    earlier_crashes: usize,
+    second: fn() -> Result<(), BoxError>,
+    expected: &[u32],
+) {
     for writes in 0.. {
         let (clock, log) = (ManualClock::new(), Log::default());
         let disk = crate::suspects::interrupted(1, earlier_crashes, &clock);
@@ -188,7 +223,7 @@ fn crash_after_each_write(earlier_crashes: usize) {
                 keys.lock()
                     .unwrap()
                     .insert(cx.idempotency_key().to_string());
-                Ok(())
+                second()
             });
             start(store, &clock, &transaction)
         };
@@ -202,12 +237,93 @@ fn crash_after_each_write(earlier_crashes: usize) {
         // A step whose end was not recorded runs again, under the same key.
         let mut steps = log.read();
         steps.dedup();
-        assert_eq!(steps, [11, 12], "after {writes} writes");
+        assert_eq!(steps, expected, "after {writes} writes");
         assert_eq!((keys.lock().unwrap().len(), runs(&store)), (1, 0));
         if unreliable.refused() == 0 {
             return assert!(writes > 6);
         }
     }
+}
+
+#[test]
+fn a_cancel_undoes_the_run_whichever_write_of_that_fails_for_a_while() {
+    for writes in 0.. {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let unreliable = Unreliable::new(&MemoryStore::new());
+        let store: AnyStore = unreliable.clone();
+        let transaction = two_steps(&store, &log, |cx| {
+            cx.suspend();
+            Ok(())
+        });
+        let scheduler = start(
+            &(Arc::new(MemoryStore::new()) as AnyStore),
+            &clock,
+            &transaction,
+        );
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        await_backoff(&scheduler, &job, 1);
+        unreliable.fail_after(writes);
+        job.cancel().unwrap();
+        eventually(|| unreliable.refused() > 0 || scheduler.wait_all_timeout(Duration::ZERO));
+        let refused = unreliable.refused();
+        unreliable.fail_after(i64::MAX);
+        assert_eq!(
+            job.wait().unwrap(),
+            JobState::Cancelled,
+            "after {writes} writes"
+        );
+        let mut steps = log.read();
+        steps.dedup();
+        assert_eq!((steps, runs(&store)), (vec![11, 12, 22, 21], 0));
+        if refused == 0 {
+            return assert!(writes > 2);
+        }
+    }
+}
+
+#[test]
+fn cancelling_a_recurring_job_that_was_set_aside_undoes_its_run() {
+    let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
+    let life = |store: &AnyStore, transaction| {
+        let scheduler = durable(store, &clock)
+            .deaths(1)
+            .transaction(&NUMBER, transaction);
+        let scheduler = scheduler.build().unwrap();
+        let job = scheduler
+            .durable(&NUMBER, &1)
+            .every(DAY)
+            .delay(Duration::ZERO);
+        let job = job.schedule().unwrap();
+        (scheduler, job)
+    };
+    // Two interruptions make it a suspect, and the third is its death.
+    for _ in 0..3 {
+        let unreliable = Unreliable::new(&disk);
+        let (store, dying): (AnyStore, _) = (unreliable.clone(), unreliable.clone());
+        let transaction = two_steps(&store, &log, move |_| {
+            dying.fail_after(0);
+            Ok(())
+        });
+        let _life = life(
+            &store,
+            transaction.to_builder().max_deaths(9).build().unwrap(),
+        );
+        eventually(|| unreliable.refused() > 0);
+    }
+    let store: AnyStore = Arc::new(disk.clone());
+    let transaction = two_steps(&store, &log, |_| Ok(()));
+    let (scheduler, job) = life(
+        &store,
+        transaction.to_builder().max_deaths(9).build().unwrap(),
+    );
+    scheduler.wait_all();
+    assert!(scheduler.snapshot().unwrap()[0].paused);
+    job.cancel().unwrap();
+    assert_eq!(job.wait().unwrap(), JobState::Cancelled);
+    assert_eq!(
+        (log.read(), runs(&store)),
+        (vec![11, 12, 12, 12, 22, 21], 0)
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::notes::{NEVER, Notes, plan_of};
+use super::notes::{NEVER, Notes, is_recurring, plan_of};
 use super::{Durable, DurableHandle};
 use crate::executor::{Executor, background, call_back};
 use crate::scheduler::plan::{Plan, Rule};
@@ -91,7 +91,7 @@ impl JobBuilder<'_, InStore> {
     ///
     /// A recurring job is registered under its key, or else under its payload. Registering it again
     /// takes the new payload and priority and keeps its pause, and its next time unless its period
-    /// or expression has changed.
+    /// or expression has changed. If a job that does not recur has the key, that one runs too.
     pub fn unique(self, key: impl Into<String>) -> Self {
         self.with(|extras| extras.unique = Some(key.into()))
     }
@@ -239,11 +239,14 @@ impl Durable {
         while added.duplicate {
             let mut stands = false;
             let found = self.queue.edit(added.id, &mut |old| {
-                stands = old.unique.is_some();
-                if stands {
-                    redefine(old, new, now)
-                } else {
-                    Edit::Leave
+                stands = old.unique.is_some() && is_recurring(old);
+                match stands {
+                    true => redefine(old, new, now),
+                    // A job that will end cannot stand for it, but runs on without the key.
+                    false => Edit::Replace(Job {
+                        unique: None,
+                        ..old.clone()
+                    }),
                 }
             })?;
             if found && stands {

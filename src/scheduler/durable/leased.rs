@@ -96,6 +96,10 @@ impl Leased {
         };
         let (kind, handler) = &durable.handlers[self.handler];
         let retry = kind.settings.retry.unwrap_or(RETRY);
+        if job.interruptions > 0 {
+            handler.interrupted(held);
+        }
+        let job = &held.lease.job;
         let first = held.notes.tally.attempts == 0;
         if first {
             held.notes.tally.occurrence = job.due;
@@ -145,7 +149,7 @@ impl Leased {
         if result.is_err() && held.is_cancelled() {
             return self.cancel(held);
         }
-        if attempt == Attempt::Failed && stop.is_stopped() {
+        if attempt == Attempt::Failed && (cx.is_cancelled() || shift.engine.is_closed()) {
             // It stopped because it was asked to, so it spends no attempt and keeps its place.
             return (held.again(held.lease.job.due, None, false), None);
         }

@@ -39,12 +39,15 @@ pub(super) struct RunNotes {
     /// How many of its runs have ended and been discarded.
     #[serde(skip_serializing_if = "is_default")]
     pub ended: u64,
-    /// A run is stored, and has not ended.
+    /// A run may be stored that has not ended.
     #[serde(skip_serializing_if = "is_default")]
     pub open: bool,
     /// The result of a run that may not have been discarded yet.
     #[serde(skip_serializing_if = "is_default")]
     pub result: Option<Result<(), String>>,
+    /// That result is an error which no retry can help.
+    #[serde(skip_serializing_if = "is_default")]
+    pub permanent: bool,
 }
 
 impl Notes {
@@ -70,6 +73,11 @@ impl Notes {
 pub(super) fn plan_of(job: &Job) -> Result<Option<Plan>, DataError> {
     let plan = (!job.plan.is_empty()).then(|| text::decode(&job.plan));
     plan.transpose()
+}
+
+/// A plan that cannot be read is a cron expression, in a build without that feature.
+pub(super) fn is_recurring(job: &Job) -> bool {
+    plan_of(job).map_or(true, |plan| plan.is_some_and(|plan| plan.is_endless()))
 }
 
 /// Gives a job that was put last its own priority back.

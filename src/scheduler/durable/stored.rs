@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use super::Durable;
-use super::notes::{NEVER, Notes, plan_of};
+use super::notes::{NEVER, Notes, is_recurring};
 use crate::clock::{from_micros, to_micros};
 use crate::scheduler::policy::Tally;
 use crate::scheduler::{Cancel, JobId, JobInfo, JobState, Scheduler, SchedulerError, check_name};
@@ -47,7 +47,7 @@ pub struct StoredJob {
     pub info: JobInfo,
     /// Its payload, as RON.
     pub payload: Arc<str>,
-    /// Its unique key, until it fails or is cancelled.
+    /// Its unique key, until it fails or is cancelled, or a recurring job takes the key.
     pub unique: Option<Arc<str>>,
     /// Its serial key.
     pub serial: Option<Arc<str>>,
@@ -339,8 +339,7 @@ fn describe(job: Job, now: u64) -> StoredJob {
             paused: job.paused,
             progress: None,
         },
-        // A plan that cannot be read is a cron expression, in a build without that feature.
-        recurring: plan_of(&job).map_or(true, |plan| plan.is_some_and(|plan| plan.is_endless())),
+        recurring: is_recurring(&job),
         error: notes.error.or_else(unreadable),
         payload: job.payload,
         unique: job.unique,

@@ -11,16 +11,18 @@ use serde::de::DeserializeOwned;
 use super::notes::RunNotes;
 use super::{Handler, Held};
 use crate::clock::WALL_RECHECK;
-use crate::error::summary;
+use crate::error::{Marked, summary};
 use crate::executor::Executor;
 use crate::scheduler::engine::{deadline, park_until};
 use crate::scheduler::{JobContext, Kind, SchedulerBuilder};
-use crate::store::queue::Ending;
-use crate::transaction::{Error, Outcome, Recovery, Report, RunError, Status, Transaction};
-use crate::{BoxError, StopToken, permanent, text};
+use crate::store::StoreErrorKind;
+use crate::store::queue::{Ending, Lease};
+use crate::transaction::{Error, Outcome, Phase, Recovery, Report, RunError, Status, Transaction};
+use crate::{BoxError, Retry, StopToken, permanent, text};
 
-/// How often a cancelled job looks whether its overdue run has ended.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+/// How often a cancelled job looks whether its run can be undone by now.
+const LOOK_AGAIN: Retry =
+    Retry::forever().backoff(Duration::from_millis(50), Duration::from_millis(500));
 
 impl SchedulerBuilder {
     /// Runs a transaction for each durable job of this kind, with the payload as its data. The
@@ -98,19 +100,107 @@ fn drive<D: Send + 'static, I>(transaction: &Transaction<D, I>, job: &Held, data
 fn close<D: Send + 'static, I>(
     transaction: &Transaction<D, I>,
     job: &mut Held,
-    result: Result<(), String>,
-) -> Result<(), BoxError> {
-    job.notes.run.result = Some(result);
+    result: &Result<(), BoxError>,
+) -> Result<(), Error> {
+    let marked = |error: &BoxError| error.downcast_ref().is_some_and(|it: &Marked| it.permanent);
+    job.notes.run.permanent = result.as_ref().is_err_and(marked);
+    job.notes.run.result = Some(result.as_ref().map_err(summary).copied());
     job.note()?;
     match transaction.discard(key(job)) {
         Ok(()) | Err(Error::UnknownRun(_)) => {}
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
     }
     job.notes.run = RunNotes {
         ended: job.notes.run.ended + 1,
         ..RunNotes::default()
     };
     Ok(())
+}
+
+/// The result of a run that has ended, and that may not have been discarded yet.
+fn noted_result(job: &Held) -> Option<Result<(), BoxError>> {
+    let run = &job.notes.run;
+    let revive = |message: String| match run.permanent {
+        true => permanent(message),
+        false => message.into(),
+    };
+    Some(run.result.clone()?.map_err(revive))
+}
+
+/// Ends the attempt with its run's result. If the run cannot be closed yet, that is no failure.
+fn conclude<D: Send + 'static, I>(
+    transaction: &Transaction<D, I>,
+    job: &mut Held,
+    cx: &JobContext,
+    result: Result<(), BoxError>,
+) -> Result<(), BoxError> {
+    close(transaction, job, &result).map_err(|error| {
+        log::warn!(
+            "the run of job {} has ended, and is closed later: {error}",
+            cx.id()
+        );
+        cx.snooze(WALL_RECHECK)
+    })?;
+    result
+}
+
+/// Whether it says nothing about the run, and may be gone at the next try.
+fn is_passing(error: &Error) -> bool {
+    match error {
+        Error::Store(error) => error.kind() != StoreErrorKind::TooLarge,
+        _ => matches!(error, Error::Busy(_) | Error::ShutDown),
+    }
+}
+
+/// Undoes and closes the run, if it can. `Ended` is the status of one that is gone.
+fn try_undo<D: Send + 'static, I>(
+    transaction: &Transaction<D, I>,
+    job: &mut Held,
+) -> Result<Status, Error> {
+    let ended = |succeeded| match succeeded {
+        true => Status::Ended(Outcome::Success),
+        false => Status::Ended(Outcome::Cancelled),
+    };
+    let succeeded = match (&job.notes.run.result, transaction.status(key(job))?) {
+        (Some(result), _) => result.is_ok(),
+        (None, None) => return Ok(ended(false)),
+        (None, Some(run)) => match roll_back(transaction, &key(job), run.status)? {
+            Status::Ended(outcome) => outcome == Outcome::Success,
+            unended => return Ok(unended),
+        },
+    };
+    close(
+        transaction,
+        job,
+        &succeeded.then_some(()).ok_or("cancelled".into()),
+    )?;
+    Ok(ended(succeeded))
+}
+
+/// Gives the run's new status: `Interrupted` if only the store or a shutdown stopped it.
+fn roll_back<D: Send + 'static, I>(
+    transaction: &Transaction<D, I>,
+    key: &str,
+    status: Status,
+) -> Result<Status, Error> {
+    let reports = match status {
+        Status::Ended(_) => return Ok(status),
+        // A step that has outlasted its timeout keeps the run going without the job.
+        Status::Running => {
+            let _ = transaction.cancel(key);
+            return Ok(status);
+        }
+        _ => transaction.recovery(Recovery::Undo).only(key).run()?,
+    };
+    let passing = |error: &RunError| {
+        error.phase() == Phase::Record && error.downcast_ref().is_some_and(is_passing)
+    };
+    Ok(reports
+        .first()
+        .map_or(status, |report| match report.status() {
+            Status::Stuck if report.errors().last().is_some_and(passing) => Status::Interrupted,
+            status => status,
+        }))
 }
 
 impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for Transaction<D, I> {
@@ -124,9 +214,8 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
     }
 
     fn run(&self, job: &mut Held, cx: &JobContext) -> Result<(), BoxError> {
-        if let Some(result) = job.notes.run.result.clone() {
-            close(self, job, result.clone())?;
-            return Ok(result?);
+        if let Some(result) = noted_result(job) {
+            return conclude(self, job, cx, result);
         }
         let data = text::decode(&job.lease.job.payload).map_err(permanent)?;
         job.notes.run.open = true;
@@ -147,47 +236,31 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
             Status::SetAside => return Err(permanent(report.to_string())),
             Status::Stuck | Status::Ended(Outcome::Stuck) => return Err(report.to_string().into()),
         };
-        close(self, job, result.as_ref().map_err(summary).copied())?;
-        result
+        conclude(self, job, cx, result)
+    }
+
+    fn interrupted(&self, job: &mut Held) {
+        job.notes.run.open = true;
     }
 
     fn undo(&self, job: &mut Held) -> Result<Option<Ending>, BoxError> {
-        let mut run = self.status(key(job))?;
-        // A step that has outlasted its timeout keeps the run going without the job.
-        while run
-            .as_ref()
-            .is_some_and(|run| run.status == Status::Running)
-        {
-            if job.durable.engine.is_closed() {
+        let durable = job.durable.clone();
+        let mut waits = (1..).map_while(|tries| LOOK_AGAIN.delay_after(tries));
+        loop {
+            match try_undo(self, job) {
+                Ok(Status::Ended(Outcome::Success)) => return Ok(Some(Ending::Succeeded)),
+                Ok(Status::Ended(_)) => return Ok(Some(Ending::Cancelled)),
+                Ok(Status::Running | Status::Interrupted) => {}
+                Ok(_) => return Err("the job was cancelled, but its run is stuck".into()),
+                Err(error) if is_passing(&error) => {}
+                Err(error) => return Err(error.into()),
+            }
+            let Lease { job, fence, .. } = &job.lease;
+            if durable.engine.is_closed() || !durable.queue.holds(job.id, *fence) {
                 return Ok(None);
             }
-            let _ = self.cancel(key(job));
-            (job.durable.engine).lending(|| park_until(deadline(LOOK_AGAIN), || false));
-            run = self.status(key(job))?;
+            let until = waits.next().and_then(deadline);
+            durable.engine.lending(|| park_until(until, || false));
         }
-        let succeeded = match (&job.notes.run.result, run) {
-            (Some(result), _) => result.is_ok(),
-            (None, None) => return Ok(Some(Ending::Cancelled)),
-            (None, Some(run)) => {
-                let mut status = run.status;
-                if !matches!(status, Status::Ended(_)) {
-                    let reports = self.recovery(Recovery::Undo).only(key(job)).run()?;
-                    status = reports.first().map_or(status, Report::status);
-                }
-                match status {
-                    Status::Ended(outcome) => outcome == Outcome::Success,
-                    _ => return Err("the job was cancelled, but its run is stuck".into()),
-                }
-            }
-        };
-        close(
-            self,
-            job,
-            succeeded.then_some(()).ok_or("cancelled".to_owned()),
-        )?;
-        Ok(Some(match succeeded {
-            true => Ending::Succeeded,
-            false => Ending::Cancelled,
-        }))
     }
 }

@@ -103,9 +103,12 @@ impl Inbox {
         }
     }
 
-    pub fn close(&self) {
-        let _jobs = self.intake.jobs.lock();
+    /// Takes no more jobs, and puts the last on the board.
+    pub fn close(&self, state: &mut State) {
+        let jobs = self.intake.jobs.lock();
         self.closed.store(true, Ordering::SeqCst);
+        drop(jobs);
+        self.move_all(state);
     }
 
     pub fn is_closed(&self) -> bool {

@@ -286,7 +286,6 @@ impl Engine {
 
     /// Takes no more jobs, and gives up those that cannot start now and those that are stored.
     pub fn close(self: &Arc<Self>) {
-        self.inbox.close();
         self.give_up(|entry| entry.stored);
     }
 
@@ -302,6 +301,8 @@ impl Engine {
 
     fn give_up(self: &Arc<Self>, also: impl Fn(&Entry<Arc<dyn Work>>) -> bool) {
         let taken = self.change(|state| {
+            // Both under the lock, so that a job which fails to schedule another gets no new turn.
+            self.inbox.close(state);
             state.closed = true;
             let now = self.advance(state);
             let mut slots = state.board.cannot_start(now);

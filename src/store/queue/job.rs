@@ -95,7 +95,7 @@ pub enum Edit {
     /// Nothing.
     Leave,
     /// Stores this in its place. The id, kind and serial key are the same, and so is the unique key
-    /// unless a cancel clears it. A running job stays running, under the same lease, and no other
+    /// unless it is cleared. A running job stays running, under the same lease, and no other
     /// job becomes running.
     Replace(Job),
     /// Removes it, and adds this to the history. Never asked of a running job.

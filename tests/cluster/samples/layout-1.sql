@@ -28,7 +28,7 @@ BEGIN
     DELETE FROM "holdfast".sessions WHERE id = me;
     DELETE FROM "holdfast".receipts WHERE session = me;
 END $$;
-CREATE PROCEDURE holdfast.edit_job(IN me bigint, IN line bigint, IN turn bigint, IN my_queue bytea, IN job bigint, IN seen_version text, IN seen_running boolean, IN execution bytea, IN new_due bigint, IN new_interruptions bigint, IN new_priority bigint, IN new_failed boolean, IN new_paused boolean, IN new_dormant boolean, IN new_cancelled boolean, IN new_plan bytea, IN new_notes bytea, IN new_payload bytea, INOUT answer bigint[] DEFAULT NULL::bigint[])
+CREATE PROCEDURE holdfast.edit_job(IN me bigint, IN line bigint, IN turn bigint, IN my_queue bytea, IN job bigint, IN seen_version text, IN seen_running boolean, IN execution bytea, IN new_due bigint, IN new_interruptions bigint, IN new_priority bigint, IN new_failed boolean, IN new_paused boolean, IN new_dormant boolean, IN new_cancelled boolean, IN keeps_key boolean, IN new_plan bytea, IN new_notes bytea, IN new_payload bytea, INOUT answer bigint[] DEFAULT NULL::bigint[])
     LANGUAGE plpgsql
     AS $$
 DECLARE
@@ -48,7 +48,7 @@ BEGIN
             plan = new_plan, notes = new_notes, payload = new_payload,
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
-            unique_key = CASE WHEN NOT (new_failed OR new_cancelled) THEN unique_key END
+            unique_key = CASE WHEN keeps_key THEN unique_key END
         WHERE id = job AND queue = my_queue;
     ELSE
         DELETE FROM "holdfast".jobs WHERE id = job AND queue = my_queue;

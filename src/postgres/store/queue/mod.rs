@@ -190,6 +190,7 @@ impl Jobs {
                 .with(job.paused)
                 .with(job.dormant)
                 .with(job.cancelled)
+                .with(job.unique.is_some())
                 .with(bytes(&job.plan))
                 .with(bytes(&job.notes))
                 .with(bytes(&job.payload))

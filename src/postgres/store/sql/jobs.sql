@@ -198,7 +198,7 @@ CREATE PROCEDURE {schema}.edit_job(
     me bigint, line bigint, turn bigint,
     my_queue bytea, job bigint, seen_version text, seen_running boolean, execution bytea,
     new_due bigint, new_interruptions bigint, new_priority bigint, new_failed boolean,
-    new_paused boolean, new_dormant boolean, new_cancelled boolean,
+    new_paused boolean, new_dormant boolean, new_cancelled boolean, keeps_key boolean,
     new_plan bytea, new_notes bytea, new_payload bytea,
     INOUT answer bigint[] DEFAULT NULL
 ) LANGUAGE plpgsql AS $$
@@ -219,7 +219,7 @@ BEGIN
             plan = new_plan, notes = new_notes, payload = new_payload,
             owner = CASE WHEN seen_running THEN owner ELSE 0 END,
             behind = behind OR failed AND serial_key IS NOT NULL,
-            unique_key = CASE WHEN NOT (new_failed OR new_cancelled) THEN unique_key END
+            unique_key = CASE WHEN keeps_key THEN unique_key END
         WHERE id = job AND queue = my_queue;
     ELSE
         DELETE FROM {schema}.jobs WHERE id = job AND queue = my_queue;
