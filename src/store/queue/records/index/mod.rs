@@ -1,5 +1,8 @@
 //! The order of stored jobs, in memory. It is pure, and holds no payloads.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
