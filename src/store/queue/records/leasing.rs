@@ -225,6 +225,10 @@ impl Leasing {
             None => None,
         };
         let Some(before) = before else {
+            // A removal that reported an error may have taken effect after all.
+            if indexed {
+                owned.index.lock().remove(id);
+            }
             return Ok(false);
         };
         match decide(&before) {

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::clock::to_micros;
 use crate::store::{Change, Claim, Key, Reason, Record, Store, StoreError, StoreErrorKind, Write};
-use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering};
+use crate::sync::{Mutex, MutexGuard};
 use codec::Codec;
 pub(in crate::store) use copy::{as_records, move_into_queues};
 use index::Index;
@@ -52,6 +52,20 @@ struct Owned {
     index: Mutex<Index>,
     /// The jobs that an earlier owner left running, and that have not been leased since.
     orphans: Mutex<HashSet<u64>>,
+}
+
+impl Owned {
+    /// Keeps exchanges out, if any of the jobs has a unique key to look up.
+    ///
+    /// During an exchange the index is ahead of the store. If a key that it has freed were taken and
+    /// the exchange were lost, the next start would find two holders, and remove the new one.
+    fn settle_keys<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a Job>,
+    ) -> Option<MutexGuard<'_, Leasing>> {
+        let unique = jobs.into_iter().any(|job| job.unique.is_some());
+        unique.then(|| self.leasing.lock())
+    }
 }
 
 /// The records of a space whose ids are numbers, in order.
@@ -196,10 +210,7 @@ impl Queue for RecordQueue {
         let keyed = |job: &Job| job.unique.is_some() || job.serial.is_some();
         let _keyed = jobs.iter().any(keyed).then(|| owned.keyed.lock());
         Self::number(owned, &mut jobs);
-        // During an exchange the index is ahead of the store. If a key that it has freed were taken
-        // and the exchange were lost, the next start would find two holders, and remove the new one.
-        let unique = jobs.iter().any(|job| job.unique.is_some());
-        let settled = unique.then(|| owned.leasing.lock());
+        let settled = owned.settle_keys(&jobs);
         let (mut answers, mut taken) = (Vec::with_capacity(jobs.len()), HashMap::new());
         jobs.retain(|job| {
             let id = job.unique.clone().map_or(job.id, |unique| {
@@ -234,6 +245,7 @@ impl Queue for RecordQueue {
         let _keyed = owned.keyed.lock();
         let jobs = ids.iter().map(|id| self.read(*id, &mut codec));
         let jobs = jobs.collect::<Result<Vec<_>, _>>()?;
+        let _settled = owned.settle_keys(jobs.iter().flatten());
         self.adopt(owned, jobs.into_iter().flatten())
     }
 
