@@ -4,10 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use super::control::ProgressListener;
 use super::plan::{Plan, Rule, Start};
-use super::time::micros_up;
+use super::time::{date_up, micros_up};
 use super::{Missed, Priority, Scheduler};
 use crate::Retry;
-use crate::clock::to_micros;
 
 /// A job that is not scheduled yet. It comes from [`Scheduler::job`] or [`Scheduler::durable`].
 #[must_use = "a job does nothing until it is scheduled"]
@@ -86,13 +85,13 @@ impl<'a, W> JobBuilder<'a, W> {
 
     /// Starts it at this date, which must not have passed. It replaces [`delay`](Self::delay).
     pub fn at(self, date: impl Into<SystemTime>) -> Self {
-        let start = Start::At(to_micros(date.into()));
+        let start = Start::At(date_up(date.into()));
         Self { start, ..self }
     }
 
     /// Runs it at each of these dates, given in any order. None may have passed.
     pub fn dates(self, dates: impl IntoIterator<Item: Into<SystemTime>>) -> Self {
-        let dates = dates.into_iter().map(|date| to_micros(date.into()));
+        let dates = dates.into_iter().map(|date| date_up(date.into()));
         let mut dates: Vec<_> = dates.collect();
         dates.sort_unstable();
         self.with(|extras| extras.rule = Some(Rule::Dates(dates)))

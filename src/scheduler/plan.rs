@@ -65,14 +65,19 @@ impl Plan {
         }
     }
 
+    /// The earliest occurrence that is not left out if it starts `now`.
+    pub fn earliest(&self, now: u64) -> u64 {
+        const MINUTE: u64 = 60_000_000;
+        match (self.missed, &self.rule) {
+            (Missed::Once, _) => 0,
+            (Missed::Skip, Rule::Every(period)) => now.saturating_sub(MINUTE.min(period / 2)),
+            (Missed::Skip, _) => now.saturating_sub(MINUTE),
+        }
+    }
+
     /// Whether an occurrence that could only start `now` is left out.
     pub fn skips(&self, occurrence: u64, now: u64) -> bool {
-        const MINUTE: u64 = 60_000_000;
-        let grace = match self.rule {
-            Rule::Every(period) => MINUTE.min(period / 2),
-            _ => MINUTE,
-        };
-        self.missed == Missed::Skip && now.saturating_sub(occurrence) > grace
+        occurrence < self.earliest(now)
     }
 
     pub fn timeline(&self) -> Timeline {

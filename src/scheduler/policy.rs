@@ -140,7 +140,12 @@ impl Tally {
         let Some((plan, now)) = plan.map(|plan| (plan, now(plan))) else {
             return Next::End;
         };
-        let (occurrence, unplanned) = match plan.next(self.occurrence, now) {
+        // After one that was left out, a later one may have passed and yet be in time.
+        let after = match attempt {
+            Attempt::Skipped => plan.earliest(now).saturating_sub(1),
+            _ => now,
+        };
+        let (occurrence, unplanned) = match plan.next(self.occurrence, after) {
             Some(occurrence) => (occurrence, false),
             // Its time zone may be missing on this machine, or just now.
             None if plan.is_endless() => (now.saturating_add(PLAN_AGAIN), true),

@@ -1,6 +1,6 @@
 //! The three timelines that a job can wait on, in microseconds.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::clock::{Clock, micros, to_micros};
 
@@ -42,6 +42,11 @@ impl Now {
 /// Microseconds, rounded up so that nothing is early.
 pub(super) fn micros_up(duration: Duration) -> u64 {
     micros(duration.saturating_add(Duration::from_nanos(999)))
+}
+
+/// A wall time, rounded up likewise.
+pub(super) fn date_up(date: SystemTime) -> u64 {
+    micros_up(date.duration_since(UNIX_EPOCH).unwrap_or_default())
 }
 
 /// The monotonic time `wait` from now.

@@ -82,6 +82,26 @@ fn sleeping_through_fifty_periods_gives_one_run_or_with_skip_none() {
 }
 
 #[test]
+fn skipping_missed_occurrences_keeps_the_last_if_it_is_still_in_time() {
+    for (late, runs) in [(MINUTE, 1), (MINUTE + SECOND, 0)] {
+        let (rig, log) = (on_manual_clock(1), Log::default());
+        let job = rig.0.job(log.job(0)).every(HOUR).missed(Missed::Skip);
+        job.schedule().unwrap();
+        assert_eq!(jump(rig.1.now() + 3 * HOUR + late, &rig, &log), runs);
+    }
+}
+
+#[test]
+fn a_date_between_two_microseconds_is_not_early() {
+    let (scheduler, clock) = on_manual_clock(1);
+    let date = clock.now() + SECOND + Duration::from_nanos(1);
+    let job = || scheduler.job(|_| Ok(()));
+    let jobs = [job().at(date).schedule(), job().dates([date]).schedule()].map(Result::unwrap);
+    clock.advance(SECOND);
+    assert!(jobs.iter().all(|job| job.state() == JobState::Scheduled));
+}
+
+#[test]
 fn a_wake_up_is_noticed_within_ten_seconds_with_no_call() {
     let ((scheduler, clock), log) = (on_manual_clock(1), Log::default());
     scheduler.job(log.job(0)).every(DAY).schedule().unwrap();
