@@ -86,6 +86,43 @@ fn priority_is_chosen_when_a_worker_is_free_and_is_first_in_first_out_within_one
 }
 
 #[test]
+fn jobs_that_fall_due_while_the_workers_are_busy_run_in_the_order_of_that() {
+    let ((scheduler, clock), log) = (on_manual_clock(1), Log::default());
+    let (release, _) = occupy(&scheduler);
+    let job = |number| scheduler.job(log.job(number));
+    job(2).delay(2 * SECOND).schedule().unwrap();
+    job(1).at(clock.now() + SECOND).schedule().unwrap();
+    job(4).delay(4 * SECOND).schedule().unwrap();
+    job(0).schedule().unwrap();
+    clock.advance(3 * SECOND);
+    job(3).schedule().unwrap();
+    clock.advance(2 * SECOND);
+    job(5).serial("a").schedule().unwrap();
+    drop(release);
+    scheduler.wait_all();
+    assert_eq!(log.read(), [0, 1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn the_destructor_of_a_value_that_nobody_takes_can_wait_for_the_next_job() {
+    struct Joins(JobControl, mpsc::Sender<Option<JobState>>);
+    impl Drop for Joins {
+        fn drop(&mut self) {
+            let _ = self.1.send(self.0.wait_timeout(crate::common::PATIENCE));
+        }
+    }
+    let ((scheduler, _), (told, heard)) = (on_manual_clock(1), mpsc::channel());
+    let (release, _) = occupy(&scheduler);
+    let parent = scheduler.job(move |cx| {
+        let child = cx.scheduler().job(|_| Ok(())).schedule()?;
+        Ok(Joins(child.control(), told.clone()))
+    });
+    parent.schedule().unwrap();
+    drop(release);
+    assert_eq!(next(&heard), Some(JobState::Succeeded));
+}
+
+#[test]
 fn a_delay_is_never_early_and_is_one_wait_with_no_polling() {
     let (scheduler, clock) = on_manual_clock(2);
     let job = scheduler.job(|_| Ok(())).delay(DAY).schedule().unwrap();

@@ -188,11 +188,8 @@ impl<B> Board<B> {
         if self.len() == 0 {
             self.timers.iter_mut().for_each(Timers::clear);
         }
-        for timeline in Timeline::ALL {
-            let (timers, now) = (timeline as usize, now.on(timeline));
-            while let Some(ticket) = self.timers[timers].pop(&self.entries, now) {
-                self.make_ready(ticket.slot);
-            }
+        while let Some(ticket) = self.longest_due(now) {
+            self.make_ready(ticket.slot);
         }
         let monotonic = now.on(Timeline::Monotonic);
         self.lanes
@@ -364,6 +361,12 @@ impl<B> Board<B> {
         (self.timers.iter_mut()).for_each(|timers| timers.heap.shrink_to_fit());
         let ready = self.lanes.iter_mut().flat_map(|lane| &mut lane.ready);
         ready.for_each(VecDeque::shrink_to_fit);
+    }
+
+    fn longest_due(&mut self, now: Now) -> Option<Ticket> {
+        let timers = self.timers.iter_mut().rev();
+        let due = timers.filter_map(|timers| Some((timers.lateness(&self.entries, now)?, timers)));
+        due.max_by_key(|(lateness, _)| *lateness)?.1.pop()
     }
 
     fn ticket(&mut self, slot: Slot) -> Ticket {

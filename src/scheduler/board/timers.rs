@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{Entry, Place, Ticket, is_live, occupied};
-use crate::scheduler::time::Timeline;
+use crate::scheduler::time::{Now, Timeline};
 
 /// A sweep keeps at most this many timers in the heap, and at least half as many if there are more.
 const NEAR: usize = if cfg!(test) { 4 } else { 8192 };
@@ -49,23 +49,24 @@ impl Timers {
         }
     }
 
-    /// Takes out the first job that is due at `now`, and the stale tickets before it.
+    /// How long the first job has been due, if it is. The stale tickets before it are cleared away.
     #[inline]
-    pub fn pop<B>(&mut self, entries: &[Option<Entry<B>>], now: u64) -> Option<Ticket> {
+    pub fn lateness<B>(&mut self, entries: &[Option<Entry<B>>], now: Now) -> Option<u64> {
+        let now = now.on(self.timeline);
         if self.horizon.is_some_and(|horizon| horizon <= now) {
             self.refill(entries, usize::MAX);
         }
         loop {
             let &Reverse((due, ticket)) = self.heap.peek()?;
-            let live = is_live(entries, ticket);
-            if live && due > now {
-                return None;
+            if is_live(entries, ticket) {
+                return now.checked_sub(due);
             }
             self.heap.pop();
-            if live {
-                return Some(ticket);
-            }
         }
+    }
+
+    pub fn pop(&mut self) -> Option<Ticket> {
+        self.heap.pop().map(|Reverse((_, ticket))| ticket)
     }
 
     /// Call it when no job is left, so that nobody waits for the horizon.

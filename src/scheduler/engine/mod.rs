@@ -12,17 +12,18 @@ mod worker;
 
 use std::sync::{Arc, OnceLock, Weak};
 
-pub(super) use shift::Shift;
+pub(super) use shift::{Admitted, Shift};
 pub(super) use wait::{Signal, Until, deadline, park_until};
 
 use super::board::{Board, Entry, Lane, Place, Slot, Terms, Turn};
 use super::control::Control;
 use super::durable::Durable;
 use super::kind::Kinds;
-use super::time::{Now, Reader};
+use super::time::{Due, Now, Reader, Timeline};
 use super::{Cancel, JobId, JobInfo, JobProgress, JobState, Priority, SchedulerError};
-use crate::clock::{self, Clock, from_micros};
+use crate::clock::{self, Clock, from_micros, micros};
 use crate::executor::Pool;
+use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Mutex, MutexGuard, thread};
 use crowd::Crowd;
 use inbox::{Arrivals, Inbox};
@@ -35,6 +36,11 @@ pub(super) trait Work: Send + Sync {
 
     /// Makes one attempt. Returns `false` if it gave the job another turn through `shift`.
     fn run(&self, shift: &Shift) -> bool;
+
+    /// Whether, once it has ended, dropping it may run user code.
+    fn holds_user_value(&self) -> bool {
+        false
+    }
 
     /// Ends the job while it waits.
     fn abandon(&self);
@@ -52,6 +58,8 @@ pub(super) struct Engine {
     real_time: bool,
     pool: Pool,
     inbox: Inbox,
+    /// No timer is due before this monotonic time, unless the wall clock jumps. Written under the lock.
+    calm_until: AtomicU64,
     state: crossbeam::utils::CachePadded<Mutex<State>>,
 }
 
@@ -141,6 +149,7 @@ impl Engine {
             bound,
             pool: Pool::new(&format!("holdfast-{name}"), threads),
             inbox: Inbox::new(),
+            calm_until: AtomicU64::new(u64::MAX),
             state: Mutex::new(state).into(),
         }
     }
@@ -165,7 +174,31 @@ impl Engine {
             self.inbox.move_all(state);
         }
         state.board.advance(now);
+        let monotonic = now.on(Timeline::Monotonic);
+        if self.calm_until.load(Ordering::Relaxed) <= monotonic {
+            let wait = |Due(timeline, at)| at.saturating_sub(now.on(timeline));
+            let wait = state.board.deadlines().map(wait).min().unwrap_or(u64::MAX);
+            (self.calm_until).store(monotonic.saturating_add(wait), Ordering::Relaxed);
+        }
         now
+    }
+
+    /// Whether a deadline has come nearer since this was last asked.
+    fn take_sooner(&self, state: &mut State) -> bool {
+        let sooner = state.board.take_sooner();
+        if sooner {
+            self.calm_until.store(0, Ordering::Relaxed);
+        }
+        sooner
+    }
+
+    /// While every worker is busy nobody keeps the time, and a new job would overtake those that have
+    /// fallen due meanwhile.
+    fn catch_up(self: &Arc<Self>) {
+        let calm_until = self.calm_until.load(Ordering::Relaxed);
+        if calm_until < u64::MAX && calm_until <= micros(self.clock.monotonic()) {
+            self.change(|state| self.advance(state));
+        }
     }
 
     pub fn now(&self) -> Now {
@@ -184,6 +217,9 @@ impl Engine {
         turn: Turn,
         block: bool,
     ) -> Result<Option<Slot>, SchedulerError> {
+        if turn.due.is_none() {
+            self.catch_up();
+        }
         let plain = turn.due.is_none() && terms.lane == 0 && terms.serial.is_none();
         if plain && turn.priority == Priority::Medium && self.bound.is_none() {
             if self.inbox.push(work)? {

@@ -72,6 +72,7 @@ impl Engine {
                 state.active += 1;
                 state.lenders.retain(|lender| *lender != job);
             });
+            self.feeder.raise();
         }
         answer
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::crowd::Pace;
-use super::{Engine, Guard, Shift, State, contain};
+use super::{Engine, Guard, Shift, State, Work, contain};
 use crate::clock::WALL_RECHECK;
 use crate::executor::{Executor, guarded};
 use crate::scheduler::Priority;
@@ -45,7 +45,7 @@ impl Engine {
     pub(super) fn dispatch(self: &Arc<Self>, mut guard: Guard) {
         let state = &mut *guard;
         self.wake_waiters(state);
-        let sooner = state.board.take_sooner();
+        let sooner = self.take_sooner(state);
         let spare = state.active < self.workers;
         let kept = state.timekeepers.iter().any(Option::is_some);
         let (mut summon, mut rouse) = (false, 0);
@@ -80,7 +80,7 @@ impl Engine {
         let mut state = self.state.lock();
         state.coming -= 1;
         // The last job, which holds the user's value and so is dropped outside the lock.
-        let mut spent = None;
+        let mut spent: Option<Arc<dyn Work>> = None;
         let (mut pace, mut retreating) = (Pace::default(), false);
         // There are too many workers for a while after a job that lent its own has stopped waiting.
         while state.active <= self.workers {
@@ -96,7 +96,9 @@ impl Engine {
             if best.is_none_or(|best| best == Priority::Low) && !state.board.paused {
                 self.inbox.move_some(&mut state);
             }
-            if !retreating && let Some((slot, work, lane)) = state.board.start() {
+            // A destructor that waits for the next job must not hold that job's turn.
+            let free = !retreating && !spent.as_ref().is_some_and(|work| work.holds_user_value());
+            if free && let Some((slot, work, lane)) = state.board.start() {
                 let work = work.clone();
                 let releases = state.board.lanes[usize::from(lane)].releases();
                 pace.count_start(&mut state.crowd);
@@ -156,7 +158,7 @@ impl Engine {
     fn keep_time<'a>(&'a self, mut state: Guard<'a>, rank: usize, deadline: Duration) -> Guard<'a> {
         let me = thread::current();
         // The other timekeeper may be waiting for a later time than the board has by now.
-        let sooner = state.board.take_sooner();
+        let sooner = self.take_sooner(&mut state);
         let other = state.timekeepers[1 - rank].take_if(|_| sooner);
         state.coming += usize::from(other.is_some());
         state.timekeepers[rank] = Some(me.clone());

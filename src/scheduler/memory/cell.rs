@@ -230,6 +230,10 @@ where
         self.wait_again(pending, result.filter(|_| failed), || shift.again(turn))
     }
 
+    fn holds_user_value(&self) -> bool {
+        std::mem::needs_drop::<T>() || self.control.ended() == Some(JobState::Failed)
+    }
+
     fn abandon(&self) {
         if let Some(pending) = self.take_pending() {
             self.end(pending, None);
