@@ -158,7 +158,7 @@ on_every_store! {
         let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
         let opened = gate.clone();
         let handler = log.handler_with(move |_, _| {
-            opened.wait();
+            opened.wait_timeout(crate::common::PATIENCE);
             Ok(())
         });
         let scheduler = durable(&store, &clock).handle(&NUMBER, handler).build().unwrap();

@@ -127,11 +127,29 @@ on_every_store! {
         assert_eq!(log.read(), [11, 12]);
     }
 
+    fn cancelled_jobs_that_cannot_be_undone_yet_hold_no_thread_and_are_left_to_the_next_start(store) {
+        let (clock, log) = (ManualClock::new(), Log::default());
+        let suspending = || two_steps(&store, &log, |cx| {
+            cx.suspend();
+            Ok(())
+        });
+        let transaction = suspending();
+        let scheduler = start(&store, &clock, &transaction);
+        let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+        await_backoff(&scheduler, &job, 1);
+        assert!(transaction.shutdown(crate::common::PATIENCE));
+        assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
+        eventually(|| clock.wait_for_sleeper() == 5 * SECOND && job.state().unwrap() == JobState::Queued);
+        drop(scheduler);
+        start(&store, &clock, &suspending()).wait_all();
+        assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
+    }
+
     fn a_run_that_succeeds_while_its_transaction_shuts_down_is_no_failed_attempt(store) {
         let (clock, log, gate) = (ManualClock::new(), Log::default(), holdfast::StopToken::new());
         let opened = gate.clone();
         let transaction = two_steps(&store, &log, move |_| {
-            opened.wait();
+            opened.wait_timeout(crate::common::PATIENCE);
             Ok(())
         });
         let scheduler = durable(&store, &clock).retry(&NUMBER, Retry::never());
@@ -267,6 +285,10 @@ fn a_cancel_undoes_the_run_whichever_write_of_that_fails_for_a_while() {
         eventually(|| unreliable.refused() > 0 || scheduler.wait_all_timeout(Duration::ZERO));
         let refused = unreliable.refused();
         unreliable.fail_after(i64::MAX);
+        eventually(|| {
+            clock.advance(SECOND);
+            scheduler.wait_all_timeout(Duration::from_millis(1))
+        });
         assert_eq!(
             job.wait().unwrap(),
             JobState::Cancelled,

@@ -10,7 +10,7 @@ use super::job::Submission;
 use super::leased::Leased;
 use super::notes;
 use super::room::Ahead;
-use super::share::Share;
+use super::share::{Share, Sign};
 use super::suspects::{Moment, Suspects};
 use crate::Retry;
 use crate::clock::{WALL_RECHECK, to_micros};
@@ -27,10 +27,8 @@ use crate::sync::thread;
 /// What other threads leave for the feeder.
 #[derive(Default)]
 pub(super) struct Mailbox {
-    /// Each with the number that the feeder gave its lease.
-    pub settled: Vec<(u64, Settlement)>,
-    /// The numbers of those that were put last after a failed trial.
-    pub lowered: Vec<u64>,
+    /// Each with the number that the feeder gave its lease, and what it means for its kind.
+    pub settled: Vec<(u64, Settlement, Option<Sign>)>,
     /// How many of them were run, and how long that took.
     pub ran: usize,
     pub busy: Duration,
@@ -121,12 +119,14 @@ impl Feeder {
         }
         self.ahead
             .learn(mail.ran, mail.busy, self.durable.engine.workers);
-        for (number, settlement) in mail.settled {
+        for (number, settlement, sign) in mail.settled {
             if let Some(leased) = self.held.remove(&number) {
                 let share = &mut self.shares[leased.handler];
                 share.settled(number);
-                if mail.lowered.contains(&number) {
-                    share.lowered.insert(settlement.id);
+                match sign {
+                    Some(Sign::Lowered) => _ = share.lowered.insert(settlement.id),
+                    Some(Sign::Stalled) => share.stall(self.durable.engine.clock.monotonic()),
+                    None => {}
                 }
             }
             self.suspects.settled(settlement.id);
@@ -137,7 +137,7 @@ impl Feeder {
     fn round(&mut self) -> Result<Rest, StoreError> {
         let engine = &self.durable.engine.clone();
         let asked = engine.clock.monotonic();
-        (self.shares.iter_mut()).for_each(|share| share.ask_breaker(asked));
+        (self.shares.iter_mut()).for_each(|share| share.begin_round(asked));
         self.restore_priorities();
         let pauses = self.durable.pauses.load(Ordering::SeqCst);
         let suspect = *self.durable.suspect.lock();

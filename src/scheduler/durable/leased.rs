@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use super::Durable;
 use super::notes::{NEVER, Notes, plan_of};
+use super::share::Sign;
 use super::suspects::{AWAY, is_suspect};
 use crate::error::{catch, summary};
 use crate::scheduler::board::{Terms, Turn};
 use crate::scheduler::control::Control;
-use crate::scheduler::engine::{Shift, Work};
+use crate::scheduler::engine::{Admitted, Shift, Work};
 use crate::scheduler::plan::Plan;
 use crate::scheduler::policy::{Attempt, Next, Tally};
 use crate::scheduler::time::micros_up;
@@ -41,7 +42,7 @@ pub(in crate::scheduler) struct Held {
     started: u64,
     /// The count of [`Durable::pauses`] from before it was leased.
     pauses: u64,
-    lowered: bool,
+    sign: Option<Sign>,
 }
 
 /// A change to the job, and how its attempt ended, if that is history.
@@ -79,7 +80,7 @@ impl Leased {
                 number,
                 started: 0,
                 pauses,
-                lowered: false,
+                sign: None,
             })),
         };
         Some((Arc::new(leased), terms, turn))
@@ -125,7 +126,9 @@ impl Leased {
         if held.notes.deaths > 0 && job.interruptions > 0 {
             return held.stay_away();
         }
-        let Some(admitted) = shift.admit() else {
+        // A run that has succeeded is only closed, which would be a false trial of the dependency.
+        let succeeded = held.notes.run.result == Some(Ok(()));
+        let Some(admitted) = succeeded.then(Admitted::default).or_else(|| shift.admit()) else {
             return (Settle::Release, None);
         };
         if is_suspect(job) {
@@ -165,7 +168,10 @@ impl Leased {
         let undone = catch(|| durable.handlers[self.handler].1.undo(held));
         match undone.map_err(BoxError::from).and_then(|undone| undone) {
             Ok(Some(ending)) => (Settle::Remove, Some(ending)),
-            Ok(None) => (Settle::Release, None),
+            Ok(None) => {
+                held.sign = Some(Sign::Stalled);
+                (Settle::Release, None)
+            }
             Err(error) => held.fail(summary(&error)),
         }
     }
@@ -253,7 +259,7 @@ impl Held {
             Next::End => return (Settle::Remove, ending.or(Some(Ending::Cancelled))),
             Next::Retry(wait) => self.again(now.saturating_add(micros_up(wait)), None, false),
             Next::Last => {
-                self.lowered = true;
+                self.sign = Some(Sign::Lowered);
                 self.again(now, Some(Priority::Low), false)
             }
             Next::Occurrence(due) => self.again(due, None, plan.is_some_and(Plan::is_endless)),
@@ -331,8 +337,7 @@ impl Held {
         });
         let settlement = self.settlement(settle, execution);
         let mut mailbox = self.durable.mailbox.lock();
-        mailbox.settled.push((self.number, settlement));
-        mailbox.lowered.extend(self.lowered.then_some(self.number));
+        mailbox.settled.push((self.number, settlement, self.sign));
         mailbox.ran += usize::from(took.is_some());
         mailbox.busy += took.unwrap_or_default();
         drop(mailbox);

@@ -48,7 +48,7 @@ pub(super) trait Handler: Send + Sync {
     fn interrupted(&self, _job: &mut Held) {}
 
     /// Undoes what an unfinished attempt of a cancelled job has left, unless it is too late.
-    /// `None` leaves that to the next scheduler.
+    /// `None` says that it cannot be done just now.
     fn undo(&self, _job: &mut Held) -> Result<Option<Ending>, BoxError> {
         Ok(Some(Ending::Cancelled))
     }

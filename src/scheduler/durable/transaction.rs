@@ -16,13 +16,12 @@ use crate::executor::Executor;
 use crate::scheduler::engine::{deadline, park_until};
 use crate::scheduler::{JobContext, Kind, SchedulerBuilder};
 use crate::store::StoreErrorKind;
-use crate::store::queue::{Ending, Lease};
+use crate::store::queue::Ending;
 use crate::transaction::{Error, Outcome, Phase, Recovery, Report, RunError, Status, Transaction};
-use crate::{BoxError, Retry, StopToken, permanent, text};
+use crate::{BoxError, StopToken, permanent, text};
 
-/// How often a cancelled job looks whether its run can be undone by now.
-const LOOK_AGAIN: Retry =
-    Retry::forever().backoff(Duration::from_millis(50), Duration::from_millis(500));
+/// How often a cancelled job looks whether its overdue run has ended.
+const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 impl SchedulerBuilder {
     /// Runs a transaction for each durable job of this kind, with the payload as its data. The
@@ -244,23 +243,22 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
     }
 
     fn undo(&self, job: &mut Held) -> Result<Option<Ending>, BoxError> {
-        let durable = job.durable.clone();
-        let mut waits = (1..).map_while(|tries| LOOK_AGAIN.delay_after(tries));
+        let (engine, id) = (job.durable.engine.clone(), job.lease.job.id);
         loop {
             match try_undo(self, job) {
                 Ok(Status::Ended(Outcome::Success)) => return Ok(Some(Ending::Succeeded)),
                 Ok(Status::Ended(_)) => return Ok(Some(Ending::Cancelled)),
-                Ok(Status::Running | Status::Interrupted) => {}
+                Ok(Status::Running) if !engine.is_closed() => {
+                    engine.lending(|| park_until(deadline(LOOK_AGAIN), || false));
+                }
+                Ok(Status::Running | Status::Interrupted) => return Ok(None),
                 Ok(_) => return Err("the job was cancelled, but its run is stuck".into()),
-                Err(error) if is_passing(&error) => {}
+                Err(error) if is_passing(&error) => {
+                    log::warn!("the run of job {id} is undone later: {error}");
+                    return Ok(None);
+                }
                 Err(error) => return Err(error.into()),
             }
-            let Lease { job, fence, .. } = &job.lease;
-            if durable.engine.is_closed() || !durable.queue.holds(job.id, *fence) {
-                return Ok(None);
-            }
-            let until = waits.next().and_then(deadline);
-            durable.engine.lending(|| park_until(until, || false));
         }
     }
 }
