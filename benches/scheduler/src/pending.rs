@@ -60,23 +60,45 @@ fn bytes_each(sort: &str) -> f64 {
         .unwrap()
 }
 
+#[derive(Clone, Copy)]
+enum Victim {
+    Recent,
+    Oldest,
+    Any,
+}
+
 /// Nanoseconds to schedule one job and cancel one, in a steady state of `count` pending jobs. It
 /// replaces a million jobs eight times over, so that the sweeps of cancelled jobs count in full.
-fn churn(count: usize, cancel_any: bool) -> f64 {
+fn churn(count: usize, victim: Victim) -> f64 {
     const ROUNDS: usize = 16_400;
     const EACH: usize = 500;
     let scheduler = Scheduler::builder().build().unwrap();
     let mut jobs: Vec<_> = (0..count).map(|_| pending(&scheduler)).collect();
     let mut time = 0.0;
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         time += seconds(|| jobs.extend((0..EACH).map(|_| pending(&scheduler))));
-        for at in (count..count + EACH).filter(|_| cancel_any) {
-            jobs.swap(at, fastrand::usize(..at));
+        for at in count..count + EACH {
+            match victim {
+                Victim::Recent => {}
+                Victim::Oldest => jobs.swap(at, (round * EACH + at) % count),
+                Victim::Any => jobs.swap(at, fastrand::usize(..at)),
+            }
         }
         let cancel = |job: JobHandle<()>| assert_eq!(job.cancel(), Cancel::Cancelled);
         time += seconds(|| jobs.drain(count..).for_each(cancel));
     }
     time * 1e9 / (ROUNDS * EACH) as f64
+}
+
+/// Nanoseconds to read one word at random, from as much memory as a million jobs take. A cancel
+/// waits at least that long for the closure that it drops.
+fn cold_read() -> f64 {
+    let mut next = Vec::from_iter(0..MILLION * 184 / size_of::<usize>());
+    (1..next.len())
+        .rev()
+        .for_each(|at| next.swap(at, fastrand::usize(..at)));
+    let chase = || _ = std::hint::black_box((0..4 * MILLION).fold(0, |at, _| next[at]));
+    seconds(chase) * 1e9 / (4 * MILLION) as f64
 }
 
 pub fn rows() {
@@ -89,10 +111,16 @@ pub fn rows() {
         .against("the budget", 1.0, || 200.0)
         .run();
     }
-    for (which, cancel_any) in [("a recent one", false), ("any at random", true)] {
+    let row = |which, victim| {
         Row::cost(&format!("scheduling a job and cancelling {which}"), "ns")
-            .with("among a million", || churn(MILLION, cancel_any))
-            .against("among a thousand", 0.5, || churn(1000, cancel_any))
-            .run();
-    }
+            .with("among a million", move || churn(MILLION, victim))
+            .against("among a thousand", 0.5, move || churn(1000, victim))
+    };
+    row("a recent one", Victim::Recent).run();
+    row("the oldest", Victim::Oldest).run();
+    row("any at random", Victim::Any)
+        .with("a thousand, and one cold read", || {
+            churn(1000, Victim::Any) + cold_read()
+        })
+        .run();
 }
