@@ -66,7 +66,7 @@ impl Plan {
     }
 
     /// The earliest occurrence that is not left out if it starts `now`.
-    pub fn earliest(&self, now: u64) -> u64 {
+    fn earliest(&self, now: u64) -> u64 {
         const MINUTE: u64 = 60_000_000;
         match (self.missed, &self.rule) {
             (Missed::Once, _) => 0,
@@ -78,6 +78,13 @@ impl Plan {
     /// Whether an occurrence that could only start `now` is left out.
     pub fn skips(&self, occurrence: u64, now: u64) -> bool {
         occurrence < self.earliest(now)
+    }
+
+    /// Once `skipped` has been left out, the last occurrence since that has passed and is in time.
+    pub fn last_in_time(&self, skipped: u64, now: u64) -> Option<u64> {
+        let first = self.next(skipped, self.earliest(now).saturating_sub(1));
+        let later = std::iter::successors(first, |at| self.next(*at, *at));
+        later.take_while(|at| *at <= now).last()
     }
 
     pub fn timeline(&self) -> Timeline {

@@ -140,12 +140,10 @@ impl Tally {
         let Some((plan, now)) = plan.map(|plan| (plan, now(plan))) else {
             return Next::End;
         };
-        // After one that was left out, a later one may have passed and yet be in time.
-        let after = match attempt {
-            Attempt::Skipped => plan.earliest(now).saturating_sub(1),
-            _ => now,
-        };
-        let (occurrence, unplanned) = match plan.next(self.occurrence, after) {
+        let skipped = attempt == Attempt::Skipped && !self.unplanned;
+        let passed = skipped.then(|| plan.last_in_time(self.occurrence, now));
+        let next = passed.flatten().or_else(|| plan.next(self.occurrence, now));
+        let (occurrence, unplanned) = match next {
             Some(occurrence) => (occurrence, false),
             // Its time zone may be missing on this machine, or just now.
             None if plan.is_endless() => (now.saturating_add(PLAN_AGAIN), true),

@@ -130,5 +130,7 @@ fn a_stored_job_whose_zone_goes_missing_waits_and_goes_on_when_that_is_back() {
         [0; 4].map(|_| pass(20 * MINUTE, &rig, &log))
     };
     assert_eq!(runs_with("Asia/Tokyo", "Asia/Gone"), [0, 0, 1, 1]);
+    // The hours that pass before a worker finds the zone are not made up.
+    clock.advance(5 * HOUR);
     assert_eq!(runs_with("Asia/Gone", "Asia/Tokyo"), [1, 2, 2, 2]);
 }

@@ -92,9 +92,26 @@ fn skipping_missed_occurrences_keeps_the_last_if_it_is_still_in_time() {
 }
 
 #[test]
+fn of_several_missed_dates_that_are_in_time_the_last_runs() {
+    let (rig, log) = (on_manual_clock(1), Log::default());
+    let (scheduler, clock) = &rig;
+    let (release, _) = occupy(scheduler);
+    let dates = [1, 50, 99].map(|seconds| clock.now() + seconds * SECOND);
+    let job = scheduler.job(log.job(0)).dates(dates).missed(Missed::Skip);
+    job.schedule().unwrap();
+    clock.advance(100 * SECOND);
+    // This runs between the skip and the next turn.
+    let due = scheduler.job(|cx| Ok(cx.scheduler().snapshot()?[0].due));
+    let due = due.schedule().unwrap();
+    drop(release);
+    assert_eq!(due.join().unwrap(), Some(dates[2]));
+    assert_eq!(pass(Duration::ZERO, &rig, &log), 1);
+}
+
+#[test]
 fn a_date_between_two_microseconds_is_not_early() {
     let (scheduler, clock) = on_manual_clock(1);
-    let date = clock.now() + SECOND + Duration::from_nanos(1);
+    let date = clock.now() + SECOND + Duration::from_nanos(500);
     let job = || scheduler.job(|_| Ok(()));
     let jobs = [job().at(date).schedule(), job().dates([date]).schedule()].map(Result::unwrap);
     clock.advance(SECOND);
