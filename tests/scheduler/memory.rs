@@ -123,6 +123,29 @@ fn the_destructor_of_a_value_that_nobody_takes_can_wait_for_the_next_job() {
 }
 
 #[test]
+fn a_destructor_that_blocks_leaves_the_next_job_of_its_key_to_a_spare_worker() {
+    struct Awaits(holdfast::StopToken, mpsc::Sender<bool>);
+    impl Drop for Awaits {
+        fn drop(&mut self) {
+            let _ = self.1.send(self.0.wait_timeout(crate::common::PATIENCE));
+        }
+    }
+    let ((scheduler, _), (told, heard)) = (on_manual_clock(2), mpsc::channel());
+    let done = holdfast::StopToken::new();
+    let awaited = done.clone();
+    scheduler.pause();
+    let first = scheduler.job(move |_| Ok(Awaits(awaited.clone(), told.clone())));
+    first.serial("a").schedule().unwrap();
+    let second = scheduler.job(move |_| {
+        done.stop();
+        Ok(())
+    });
+    second.serial("a").schedule().unwrap();
+    scheduler.resume();
+    assert!(next(&heard));
+}
+
+#[test]
 fn a_delay_is_never_early_and_is_one_wait_with_no_polling() {
     let (scheduler, clock) = on_manual_clock(2);
     let job = scheduler.job(|_| Ok(())).delay(DAY).schedule().unwrap();

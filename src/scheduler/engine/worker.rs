@@ -97,8 +97,11 @@ impl Engine {
                 self.inbox.move_some(&mut state);
             }
             // A destructor that waits for the next job must not hold that job's turn.
-            let free = !retreating && !spent.as_ref().is_some_and(|work| work.holds_user_value());
-            if free && let Some((slot, work, lane)) = state.board.start() {
+            let may_block = spent.as_ref().is_some_and(|work| work.holds_user_value());
+            if !retreating
+                && !may_block
+                && let Some((slot, work, lane)) = state.board.start()
+            {
                 let work = work.clone();
                 let releases = state.board.lanes[usize::from(lane)].releases();
                 pace.count_start(&mut state.crowd);
@@ -116,8 +119,12 @@ impl Engine {
                 spent = Some(work);
                 retreating = pace.should_retreat(&mut state.crowd);
             } else if spent.is_some() {
-                self.wake_waiters(&mut state);
-                drop(state);
+                if may_block {
+                    self.dispatch(state);
+                } else {
+                    self.wake_waiters(&mut state);
+                    drop(state);
+                }
                 contain(|| drop(spent.take()));
                 state = self.state.lock();
             } else if let Some((rank, deadline)) =

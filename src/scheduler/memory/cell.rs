@@ -231,7 +231,8 @@ where
     }
 
     fn holds_user_value(&self) -> bool {
-        std::mem::needs_drop::<T>() || self.control.ended() == Some(JobState::Failed)
+        let listens = self.rules.as_ref().is_some_and(|it| it.listener.is_some());
+        std::mem::needs_drop::<T>() || listens || self.control.ended() == Some(JobState::Failed)
     }
 
     fn abandon(&self) {
