@@ -144,6 +144,27 @@ fn a_unique_key_is_not_free_before_the_end_of_its_job_is_stored() {
 }
 
 #[test]
+fn a_recurring_job_can_be_registered_after_a_cancel_that_failed_and_yet_took_effect() {
+    let disk = MemoryStore::new();
+    let written = disk.clone();
+    let store = hooked(&disk, move |batch| {
+        let ends = batch.iter().any(|write| write.reason == Reason::End);
+        !(ends && written.write(batch.to_vec()).is_ok())
+    });
+    let scheduler = durable(&store, &ManualClock::new()).build().unwrap();
+    let register = || {
+        scheduler
+            .durable(&NUMBER, &1)
+            .every(DAY)
+            .schedule()
+            .unwrap()
+    };
+    register().cancel().unwrap_err();
+    assert!(!register().is_duplicate());
+    assert_eq!(scheduler.snapshot().unwrap().len(), 1);
+}
+
+#[test]
 fn an_interrupted_job_keeps_its_serial_turn_from_an_older_one_that_is_retried() {
     let (disk, clock, log) = (MemoryStore::new(), ManualClock::new(), Log::default());
     let unreliable = Unreliable::new(&disk);

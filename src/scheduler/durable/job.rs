@@ -64,7 +64,8 @@ impl Scheduler {
         )
     }
 
-    /// Schedules durable jobs in one write: all of them, or none.
+    /// Schedules durable jobs in one write: all of them, or none. A recurring job whose key is held
+    /// takes further writes, which can fail alone.
     ///
     /// ```
     /// # use holdfast::{scheduler::{Kind, Scheduler}, store::MemoryStore};

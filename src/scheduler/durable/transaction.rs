@@ -18,10 +18,11 @@ use crate::scheduler::{JobContext, Kind, SchedulerBuilder};
 use crate::store::StoreErrorKind;
 use crate::store::queue::Ending;
 use crate::transaction::{Error, Outcome, Phase, Recovery, Report, RunError, Status, Transaction};
-use crate::{BoxError, StopToken, permanent, text};
+use crate::{BoxError, Retry, StopToken, permanent, text};
 
 /// How often a cancelled job looks whether its overdue run has ended.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const LOOK_AGAIN: Retry =
+    Retry::forever().backoff(Duration::from_millis(50), Duration::from_millis(500));
 
 impl SchedulerBuilder {
     /// Runs a transaction for each durable job of this kind, with the payload as its data. The
@@ -147,7 +148,7 @@ fn conclude<D: Send + 'static, I>(
 fn is_passing(error: &Error) -> bool {
     match error {
         Error::Store(error) => error.kind() != StoreErrorKind::TooLarge,
-        _ => matches!(error, Error::Busy(_) | Error::ShutDown),
+        _ => matches!(error, Error::ShutDown),
     }
 }
 
@@ -182,14 +183,13 @@ fn roll_back<D: Send + 'static, I>(
     key: &str,
     status: Status,
 ) -> Result<Status, Error> {
-    let reports = match status {
-        Status::Ended(_) => return Ok(status),
-        // A step that has outlasted its timeout keeps the run going without the job.
-        Status::Running => {
-            let _ = transaction.cancel(key);
-            return Ok(status);
-        }
-        _ => transaction.recovery(Recovery::Undo).only(key).run()?,
+    if matches!(status, Status::Ended(_) | Status::Running) {
+        return Ok(status);
+    }
+    let reports = match transaction.recovery(Recovery::Undo).only(key).run() {
+        // It ended while its status was being read, and the next look will say how.
+        Err(Error::UnknownRun(_)) => return Ok(Status::Running),
+        reports => reports?,
     };
     let passing = |error: &RunError| {
         error.phase() == Phase::Record && error.downcast_ref().is_some_and(is_passing)
@@ -243,15 +243,23 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
     }
 
     fn undo(&self, job: &mut Held) -> Result<Option<Ending>, BoxError> {
-        let (engine, id) = (job.durable.engine.clone(), job.lease.job.id);
+        let (durable, id, fence) = (job.durable.clone(), job.lease.job.id, job.lease.fence);
+        let mut waits = (1..).map_while(|looks| LOOK_AGAIN.delay_after(looks));
+        let mut asked = false;
         loop {
             match try_undo(self, job) {
                 Ok(Status::Ended(Outcome::Success)) => return Ok(Some(Ending::Succeeded)),
                 Ok(Status::Ended(_)) => return Ok(Some(Ending::Cancelled)),
-                Ok(Status::Running) if !engine.is_closed() => {
-                    engine.lending(|| park_until(deadline(LOOK_AGAIN), || false));
+                // A step that has outlasted its timeout keeps the run going without the job.
+                Ok(Status::Running) | Err(Error::Busy(_)) => {
+                    if durable.engine.is_closed() || !durable.queue.holds(id, fence) {
+                        return Ok(None);
+                    }
+                    asked = asked || self.cancel(key(job)).is_ok();
+                    let until = waits.next().and_then(deadline);
+                    durable.engine.lending(|| park_until(until, || false));
                 }
-                Ok(Status::Running | Status::Interrupted) => return Ok(None),
+                Ok(Status::Interrupted) => return Ok(None),
                 Ok(_) => return Err("the job was cancelled, but its run is stuck".into()),
                 Err(error) if is_passing(&error) => {
                     log::warn!("the run of job {id} is undone later: {error}");
