@@ -349,6 +349,71 @@ fn cancelling_a_recurring_job_that_was_set_aside_undoes_its_run() {
 }
 
 #[test]
+fn a_cancel_that_was_too_late_for_an_overdue_run_is_heard_once_that_attempt_has_failed() {
+    let (clock, log) = (ManualClock::new(), Log::default());
+    let store: AnyStore = Arc::new(MemoryStore::new());
+    let gates = [(); 2].map(|()| holdfast::StopToken::new());
+    let step = |id, number: usize| {
+        let (log, gate) = (log.clone(), gates[number].clone());
+        Step::new(id, move |_: &mut u32, _| {
+            log.push(ACTION + number as u32);
+            gate.wait_timeout(crate::common::PATIENCE);
+            (number == 0).then_some(()).ok_or("down".into())
+        })
+    };
+    let slow = step("slow", 0).timeout(SECOND).grace(Duration::ZERO);
+    let slow = slow.retry(Retry::times(1).fixed(Duration::ZERO));
+    let last = step("last", 1)
+        .point_of_no_return()
+        .retry(Retry::forever().fixed(DAY));
+    let builder = Transaction::builder("slow")
+        .step(slow)
+        .step(last)
+        .clock(clock.clone());
+    let scheduler = start(
+        &store,
+        &clock,
+        &builder.store(store.clone()).build().unwrap(),
+    );
+    let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
+    eventually(|| log.len() == 1);
+    clock.advance(SECOND);
+    await_backoff(&scheduler, &job, 1);
+    gates[0].stop();
+    eventually(|| log.read().contains(&(ACTION + 1)));
+    assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
+    assert_eq!(job.wait_timeout(Duration::from_millis(100)).unwrap(), None);
+    gates[1].stop();
+    let ended = job.wait_timeout(crate::common::PATIENCE).unwrap();
+    assert_eq!((ended, runs(&store)), (Some(JobState::Cancelled), 0));
+}
+
+#[test]
+fn a_cancelled_job_whose_runs_outcome_cannot_be_read_fails_and_stays_listed() {
+    use holdfast::store::{Change, Key, Reason, Record, Write};
+    let (clock, log) = (ManualClock::new(), Log::default());
+    let store: AnyStore = Arc::new(crate::suspects::interrupted(1, 1, &clock));
+    let jobs = StoredJobs::open(store.clone(), "default").unwrap();
+    let id = jobs.list().unwrap()[0].info.id;
+    assert_eq!(jobs.cancel(id).unwrap(), Cancel::Stopping);
+    drop(jobs);
+    let JobId::Stored(number) = id else {
+        panic!("a stored job");
+    };
+    let key = Key::new("ended:two steps", format!("job:default:{number}:0"));
+    let unreadable = Change::Put(Record::new("(new: 1)", "()", "()"));
+    store
+        .write(vec![Write::new(key, unreadable, Reason::End)])
+        .unwrap();
+    let scheduler = start(&store, &clock, &two_steps(&store, &log, |_| Ok(())));
+    assert!(scheduler.wait_all_timeout(crate::common::PATIENCE));
+    assert_eq!(
+        scheduler.stored().unwrap().state(id).unwrap(),
+        JobState::Failed
+    );
+}
+
+#[test]
 fn a_transaction_with_no_store_is_refused() {
     let transaction: Transaction<u32> = Transaction::builder("none").build().unwrap();
     let builder = Scheduler::builder().store(MemoryStore::new());

@@ -1,7 +1,8 @@
 //! The pure core: which job starts next. It has no thread, lock, clock or I/O.
 //!
-//! A waiting job is named by one ticket, among the timers, in a lane or in a serial line. Removing a job
-//! leaves its ticket stale, which costs no search; stale tickets are swept when they outnumber jobs.
+//! A waiting job is named by one ticket, among the timers, in a lane or in a serial line. Removing
+//! a job leaves its ticket stale, which costs no search; stale tickets are swept when they outnumber
+//! jobs.
 
 mod census;
 mod lane;

@@ -2,7 +2,7 @@
 //!
 //! A sweep shows that most timers are cancelled before they are due, as timeouts are, so putting
 //! many in order is wasted. It keeps only the nearest in the heap and sets a horizon behind them.
-//! Later jobs have no ticket here, and leave no stale one, until the horizon is reached and all get one.
+//! Later jobs have no ticket here, and leave no stale one, until the horizon is reached.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

@@ -17,7 +17,9 @@ use crate::scheduler::engine::{deadline, park_until};
 use crate::scheduler::{JobContext, Kind, SchedulerBuilder};
 use crate::store::StoreErrorKind;
 use crate::store::queue::Ending;
-use crate::transaction::{Error, Outcome, Phase, Recovery, Report, RunError, Status, Transaction};
+use crate::transaction::{
+    Cancellation, Error, Outcome, Phase, Recovery, Report, RunError, Status, Transaction,
+};
 use crate::{BoxError, Retry, StopToken, permanent, text};
 
 /// How often a cancelled job looks whether its overdue run has ended.
@@ -187,8 +189,11 @@ fn roll_back<D: Send + 'static, I>(
         return Ok(status);
     }
     let reports = match transaction.recovery(Recovery::Undo).only(key).run() {
-        // It ended while its status was being read, and the next look will say how.
-        Err(Error::UnknownRun(_)) => return Ok(Status::Running),
+        // It has ended since its status was read, or its outcome cannot be read.
+        Err(Error::UnknownRun(_)) => {
+            let run = transaction.status(key)?;
+            return Ok(run.map_or(Status::Running, |run| run.status));
+        }
         reports => reports?,
     };
     let passing = |error: &RunError| {
@@ -252,10 +257,12 @@ impl<D: DeserializeOwned + Send + 'static, I: Send + Sync + 'static> Handler for
                 Ok(Status::Ended(_)) => return Ok(Some(Ending::Cancelled)),
                 // A step that has outlasted its timeout keeps the run going without the job.
                 Ok(Status::Running) | Err(Error::Busy(_)) => {
+                    // It is too late only while the step of no return may have happened.
+                    let heard = |answer| answer != Cancellation::TooLate;
+                    asked = asked || self.cancel(key(job)).is_ok_and(heard);
                     if durable.engine.is_closed() || !durable.queue.holds(id, fence) {
                         return Ok(None);
                     }
-                    asked = asked || self.cancel(key(job)).is_ok();
                     let until = waits.next().and_then(deadline);
                     durable.engine.lending(|| park_until(until, || false));
                 }
