@@ -81,6 +81,13 @@ pub(crate) struct Marked {
     pub nothing_happened: bool,
 }
 
+impl Marked {
+    /// Whether [`permanent`] made this error.
+    pub fn is_permanent(error: &(dyn Error + 'static)) -> bool {
+        error.downcast_ref().is_some_and(|it: &Self| it.permanent)
+    }
+}
+
 impl From<BoxError> for Marked {
     fn from(error: BoxError) -> Self {
         match error.downcast::<Self>() {

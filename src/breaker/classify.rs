@@ -77,8 +77,7 @@ impl Classifier {
 
 /// Whether this is a [`BoxError`] made by [`permanent`](crate::permanent).
 pub(super) fn is_permanent(value: &dyn Any) -> bool {
-    let marked = unboxed(value).and_then(<dyn Error>::downcast_ref::<Marked>);
-    marked.is_some_and(|marked| marked.permanent)
+    unboxed(value).is_some_and(Marked::is_permanent)
 }
 
 fn unboxed(value: &dyn Any) -> Option<&(dyn Error + 'static)> {

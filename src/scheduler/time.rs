@@ -32,6 +32,11 @@ impl Now {
         self.0[timeline as usize]
     }
 
+    /// How long it is to `due`, or 0 if that has passed.
+    pub fn until(self, Due(timeline, at): Due) -> u64 {
+        at.saturating_sub(self.on(timeline))
+    }
+
     /// `due` as a wall time.
     pub fn to_wall(self, Due(timeline, at): Due) -> u64 {
         let wall = at.saturating_add(self.on(Timeline::Wall));

@@ -210,7 +210,7 @@ fn jobs_left_after_many_cancels_run_in_order_and_on_time() {
         clock.advance(100 * SECOND);
         let due = order.iter().take_while(|(second, _)| *second <= now);
         let due: Vec<_> = due.map(|(_, number)| *number).collect();
-        eventually(|| log.read().len() >= due.len());
+        eventually(|| log.len() >= due.len());
         assert!(log.read() == due, "at {now} s");
     }
 }

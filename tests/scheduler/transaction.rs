@@ -39,6 +39,14 @@ fn two_steps(
     builder.step(step.undo(logging(UNDO + 2))).build().unwrap()
 }
 
+/// Its second step suspends the run.
+fn suspending(store: &AnyStore, log: &Log) -> Transaction<u32> {
+    two_steps(store, log, |cx| {
+        cx.suspend();
+        Ok(())
+    })
+}
+
 fn start(store: &AnyStore, clock: &ManualClock, transaction: &Transaction<u32>) -> Scheduler {
     let builder = durable(store, clock).retry(&NUMBER, Retry::times(1).fixed(SECOND));
     builder
@@ -96,10 +104,7 @@ on_every_store! {
 
     fn a_suspended_run_holds_no_worker_and_is_undone_if_its_job_is_cancelled(store) {
         let (clock, log) = (ManualClock::new(), Log::default());
-        let transaction = two_steps(&store, &log, |cx| {
-            cx.suspend();
-            Ok(())
-        });
+        let transaction = suspending(&store, &log);
         let scheduler = start(&store, &clock, &transaction);
         let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
         await_backoff(&scheduler, &job, 1);
@@ -129,11 +134,7 @@ on_every_store! {
 
     fn cancelled_jobs_that_cannot_be_undone_yet_hold_no_thread_and_are_left_to_the_next_start(store) {
         let (clock, log) = (ManualClock::new(), Log::default());
-        let suspending = || two_steps(&store, &log, |cx| {
-            cx.suspend();
-            Ok(())
-        });
-        let transaction = suspending();
+        let transaction = suspending(&store, &log);
         let scheduler = start(&store, &clock, &transaction);
         let job = scheduler.durable(&NUMBER, &1).schedule().unwrap();
         await_backoff(&scheduler, &job, 1);
@@ -141,7 +142,7 @@ on_every_store! {
         assert_eq!(job.cancel().unwrap(), Cancel::Stopping);
         eventually(|| clock.wait_for_sleeper() == 5 * SECOND && job.state().unwrap() == JobState::Queued);
         drop(scheduler);
-        start(&store, &clock, &suspending()).wait_all();
+        start(&store, &clock, &suspending(&store, &log)).wait_all();
         assert_eq!((log.read(), runs(&store)), (vec![11, 12, 22, 21], 0));
     }
 
@@ -269,10 +270,7 @@ fn a_cancel_undoes_the_run_whichever_write_of_that_fails_for_a_while() {
         let (clock, log) = (ManualClock::new(), Log::default());
         let unreliable = Unreliable::new(&MemoryStore::new());
         let store: AnyStore = unreliable.clone();
-        let transaction = two_steps(&store, &log, |cx| {
-            cx.suspend();
-            Ok(())
-        });
+        let transaction = suspending(&store, &log);
         let scheduler = start(
             &(Arc::new(MemoryStore::new()) as AnyStore),
             &clock,

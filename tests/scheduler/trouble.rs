@@ -14,20 +14,28 @@ use holdfast::testing::ManualClock;
 use crate::stores::AnyStore;
 use crate::support::*;
 
-/// Refuses all writes from some point on.
+type Hook = Box<dyn Fn(&[Write]) -> bool + Send + Sync>;
+
+/// Refuses all writes from some point on, and those that its hook does not agree to.
 pub struct Unreliable {
     disk: MemoryStore,
     claims: Claims,
     /// Counts on below zero.
     writes_left: AtomicI64,
+    agrees: Hook,
 }
 
 impl Unreliable {
     pub fn new(disk: &MemoryStore) -> Arc<Self> {
+        Self::with_hook(disk, Box::new(|_| true))
+    }
+
+    fn with_hook(disk: &MemoryStore, agrees: Hook) -> Arc<Self> {
         Arc::new(Self {
             disk: disk.clone(),
             claims: Claims::default(),
             writes_left: i64::MAX.into(),
+            agrees,
         })
     }
 
@@ -40,29 +48,12 @@ impl Unreliable {
     }
 }
 
-/// Shows each batch to a hook, and refuses it unless the hook agrees.
-struct Hooked<F>(MemoryStore, Claims, F);
-
+/// A store that shows each batch to a hook, and refuses it unless the hook agrees.
 pub fn hooked(
     disk: &MemoryStore,
     hook: impl Fn(&[Write]) -> bool + Send + Sync + 'static,
 ) -> AnyStore {
-    Arc::new(Hooked(disk.clone(), Claims::default(), hook))
-}
-
-impl<F: Fn(&[Write]) -> bool + Send + Sync + 'static> Store for Hooked<F> {
-    crate::common::reads_from!(0);
-
-    fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
-        match self.2(&batch) {
-            true => self.0.write(batch),
-            false => Err(StoreError::new(StoreErrorKind::Full, "the disk is full")),
-        }
-    }
-
-    fn claims(&self) -> &Claims {
-        &self.1
-    }
+    Unreliable::with_hook(disk, Box::new(hook))
 }
 
 impl Store for Unreliable {
@@ -70,7 +61,7 @@ impl Store for Unreliable {
 
     fn write(&self, batch: Vec<Write>) -> Result<(), StoreError> {
         match self.writes_left.fetch_sub(1, SeqCst) {
-            1.. => self.disk.write(batch),
+            1.. if (self.agrees)(&batch) => self.disk.write(batch),
             _ => Err(StoreError::new(StoreErrorKind::Full, "the disk is full")),
         }
     }

@@ -104,8 +104,9 @@ fn close<D: Send + 'static, I>(
     job: &mut Held,
     result: &Result<(), BoxError>,
 ) -> Result<(), Error> {
-    let marked = |error: &BoxError| error.downcast_ref().is_some_and(|it: &Marked| it.permanent);
-    job.notes.run.permanent = result.as_ref().is_err_and(marked);
+    job.notes.run.permanent = result
+        .as_ref()
+        .is_err_and(|error| Marked::is_permanent(&**error));
     job.notes.run.result = Some(result.as_ref().map_err(summary).copied());
     job.note()?;
     match transaction.discard(key(job)) {
@@ -163,13 +164,16 @@ fn try_undo<D: Send + 'static, I>(
         true => Status::Ended(Outcome::Success),
         false => Status::Ended(Outcome::Cancelled),
     };
-    let succeeded = match (&job.notes.run.result, transaction.status(key(job))?) {
-        (Some(result), _) => result.is_ok(),
-        (None, None) => return Ok(ended(false)),
-        (None, Some(run)) => match roll_back(transaction, &key(job), run.status)? {
+    let succeeded = if let Some(result) = &job.notes.run.result {
+        result.is_ok()
+    } else {
+        let Some(run) = transaction.status(key(job))? else {
+            return Ok(ended(false));
+        };
+        match roll_back(transaction, &key(job), run.status)? {
             Status::Ended(outcome) => outcome == Outcome::Success,
             unended => return Ok(unended),
-        },
+        }
     };
     close(
         transaction,

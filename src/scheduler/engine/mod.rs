@@ -19,7 +19,7 @@ use super::board::{Board, Entry, Lane, Place, Slot, Terms, Turn};
 use super::control::Control;
 use super::durable::Durable;
 use super::kind::Kinds;
-use super::time::{Due, Now, Reader, Timeline};
+use super::time::{Now, Reader, Timeline};
 use super::{Cancel, JobId, JobInfo, JobProgress, JobState, Priority, SchedulerError};
 use crate::clock::{self, Clock, from_micros, micros};
 use crate::executor::Pool;
@@ -176,9 +176,9 @@ impl Engine {
         state.board.advance(now);
         let monotonic = now.on(Timeline::Monotonic);
         if self.calm_until.load(Ordering::Relaxed) <= monotonic {
-            let wait = |Due(timeline, at)| at.saturating_sub(now.on(timeline));
-            let wait = state.board.deadlines().map(wait).min().unwrap_or(u64::MAX);
-            (self.calm_until).store(monotonic.saturating_add(wait), Ordering::Relaxed);
+            let wait = state.board.deadlines().map(|due| now.until(due)).min();
+            let calm_until = monotonic.saturating_add(wait.unwrap_or(u64::MAX));
+            self.calm_until.store(calm_until, Ordering::Relaxed);
         }
         now
     }

@@ -146,8 +146,8 @@ impl Engine {
 
     /// This worker's rank as a timekeeper and the monotonic time to wait for, if it is needed.
     fn time_to_keep(&self, state: &State, now: Now) -> Option<(usize, Duration)> {
-        let wait = |Due(timeline, at)| {
-            let wait = Duration::from_micros(at.saturating_sub(now.on(timeline)));
+        let wait = |due @ Due(timeline, _)| {
+            let wait = Duration::from_micros(now.until(due));
             match timeline {
                 Timeline::Monotonic => wait,
                 Timeline::Wall | Timeline::Steady => wait.min(WALL_RECHECK),
